@@ -1,0 +1,1 @@
+"""Find the salient object in images and video."""

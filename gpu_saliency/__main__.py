@@ -1,0 +1,4 @@
+from gpu_saliency.cli import main
+
+if __name__ == "__main__":
+    main()

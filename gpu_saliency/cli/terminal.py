@@ -1,0 +1,31 @@
+"""Messages and exit statuses, the same for every subcommand."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+from gpu_saliency.errors import BackendError
+
+SOME_FAILED = 1
+REFUSED = 2
+
+
+def printable(text: object) -> str:
+    """Escape what a terminal would obey or cannot encode, such as a file name's control codes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def say(message: object) -> None:
+    """Write one line of plain text to stderr."""
+    typer.echo(printable(message), err=True)
+
+
+@contextmanager
+def refusals() -> Iterator[None]:
+    """Turn the errors of a call that cannot be carried out into a message and status 2."""
+    try:
+        yield
+    except (BackendError, ImportError, OSError, TypeError, ValueError) as error:
+        say(f"Error: {error}")
+        raise typer.Exit(REFUSED) from error

@@ -1,0 +1,27 @@
+"""The errors that are particular to this package."""
+
+
+class BackendError(RuntimeError):
+    """A backend cannot run here. The message gives the cause and the cure.
+
+    Examples
+    --------
+    >>> try:
+    ...     gs.saliency(data.chelsea(), backend="cuda:99")
+    ... except gs.BackendError:
+    ...     print("no such GPU")
+    no such GPU
+    """
+
+
+class ConvergenceError(RuntimeError):
+    """The solver did not reach its tolerance, so there is no answer to return.
+
+    Examples
+    --------
+    >>> try:
+    ...     gs.saliency(data.chelsea(), gs.Fusion(solver_iterations=1))
+    ... except gs.ConvergenceError:
+    ...     print("not converged")
+    not converged
+    """
