@@ -1,0 +1,81 @@
+"""Bring each of Pillow's pixel modes to 8-bit grey or RGB, with alpha where there is any."""
+
+import functools
+import io
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+_SENSOR_DEPTHS = (8, 10, 12, 14, 16)
+# Pillow widens or narrows these PNG samples to 8 bits, but not the value that marks transparency.
+_KEY_SCALES = {"L;2": 85, "L;4": 17, "RGB;16B": 1 / 256}
+
+
+def to_eight_bits(image: Image.Image, stored_mode: str) -> Image.Image:
+    """Return the image in mode L, LA, RGB or RGBA. ``stored_mode`` is a PNG's raw mode."""
+    key = image.info.get("transparency")
+    if image.mode == "F" or image.mode.startswith("I"):
+        return _scale_deep_grey(np.asarray(image), key)
+    if image.mode in ("1", "L", "RGB") and key is not None:
+        key = (np.array(key) * _KEY_SCALES.get(stored_mode, 1)).astype(int)
+        pixels = np.atleast_3d(np.asarray(image.convert("L") if image.mode == "1" else image))
+        return _with_alpha(pixels, (pixels != key).any(axis=2))
+    if image.mode in ("1", "La") or stored_mode == "LA;16B":
+        return image.convert("L" if image.mode == "1" else "LA")
+    if image.mode in ("L", "LA", "RGB", "RGBA"):
+        return image
+    if image.mode == "CMYK" and (transform := _press_to_srgb(image.info.get("icc_profile"))):
+        converted: Image.Image = transform.apply(image)
+        return converted
+    return image.convert("RGBA" if image.has_transparency_data else "RGB")
+
+
+def _with_alpha(pixels: NDArray[np.uint8], visible: NDArray[Any]) -> Image.Image:
+    return Image.fromarray(np.dstack([pixels, visible * np.uint8(255)]))
+
+
+def _scale_deep_grey(values: NDArray[Any], key: int | None) -> Image.Image:
+    visible = np.isfinite(values) if key is None else values != key
+    opaque = bool(visible.all())
+    if not opaque:
+        values = np.where(visible, values, 0)
+    black, white = _black_and_white(values)
+    # Whole-number sources need no more than float32, which halves the memory of a large scan.
+    scaled = values.astype(np.float64 if values.dtype.kind == "f" else np.float32)
+    scaled -= black
+    scaled *= 255 / (white - black)
+    grey = np.rint(scaled, out=scaled).astype(np.uint8)
+    return Image.fromarray(grey) if opaque else _with_alpha(grey, visible)
+
+
+def _black_and_white(values: NDArray[Any]) -> tuple[float, float]:
+    """Choose the range to show. It includes zero, so a flat image's noise is not stretched."""
+    black = min(float(values.min()), 0.0)
+    span = float(values.max()) - black
+    if values.dtype.kind == "f" or span > 65535:
+        return black, black + max(span, 1.0)
+    depth = next(bits for bits in _SENSOR_DEPTHS if span < 1 << bits)
+    if depth < 16 and not (values % 257).any():  # A dark 8-bit picture that was saved as 16-bit.
+        depth = 16
+    return black, black + (1 << depth) - 1
+
+
+@functools.lru_cache(maxsize=8)
+def _press_to_srgb(profile: bytes | None) -> Any:
+    """Return the transform for a CMYK profile, or None if there is no usable one."""
+    if not profile:
+        return None
+    from PIL import ImageCms
+
+    try:
+        return ImageCms.buildTransform(
+            io.BytesIO(profile),  # type: ignore[arg-type]
+            ImageCms.createProfile("sRGB"),
+            "CMYK",
+            "RGB",
+            flags=ImageCms.Flags.NOCACHE,  # The one-pixel cache is not safe across threads.
+        )
+    except ImageCms.PyCMSError:
+        return None
