@@ -1,0 +1,53 @@
+"""The best window of a given shape for a thumbnail."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_saliency import pictures
+
+# The share of saliency that a window may give up in order to centre its subject.
+_SLACK = 0.005
+
+
+def crop_box(saliency_map: NDArray[Any], aspect: float) -> tuple[int, int, int, int]:
+    """Place the largest window of width / height ``aspect`` where it holds the most saliency.
+
+    Examples
+    --------
+    >>> saliency_map = np.zeros((100, 300), np.float32)
+    >>> saliency_map[40:60, 200:220] = 1
+    >>> crop_box(saliency_map, 1)
+    (160, 0, 260, 100)
+    """
+    if isinstance(aspect, bool) or not isinstance(aspect, numbers.Real):
+        raise TypeError(f"aspect is a number, width / height, such as 16 / 9, not {aspect!r}.")
+    if not 0 < aspect < math.inf:
+        raise ValueError(f"aspect is width / height, so it is positive and finite, not {aspect}.")
+    height, width = saliency_map.shape
+    grey = pictures.levels(saliency_map)
+    # A faint but wide background must not pull the window off the subject.
+    weights = grey * pictures.mask(grey)
+    if height * aspect <= width:
+        length = max(1, round(height * aspect))
+        x0 = _best_start(weights.sum(axis=0, dtype=np.int64), length)
+        return x0, 0, x0 + length, height
+    length = max(1, round(width / aspect))
+    y0 = _best_start(weights.sum(axis=1, dtype=np.int64), length)
+    return 0, y0, width, y0 + length
+
+
+def _best_start(profile: NDArray[np.int64], length: int) -> int:
+    before = np.concatenate([[0], np.cumsum(profile)])
+    held = before[length:] - before[:-length]
+    best = int(np.argmax(held))
+    centre = len(profile) / 2
+    if profile.min() != profile.max():
+        trimmed = before[best] + held[best] * np.array([_SLACK, 1 - _SLACK])
+        first, last = np.searchsorted(before, trimmed)
+        centre = (first - 1 + last) / 2
+    starts = np.flatnonzero(held >= (1 - _SLACK) * held[best])
+    return int(starts[np.argmin(np.abs(starts + length / 2 - centre))])
