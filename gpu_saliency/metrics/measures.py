@@ -1,0 +1,156 @@
+"""Each measure alone, for one map and its mask. `evaluate` gives all of them for a dataset."""
+
+from typing import Any
+
+from gpu_saliency.metrics.inputs import Floats, as_pair, stretched
+from gpu_saliency.metrics.spatial import structure_score, weighted_score
+from gpu_saliency.metrics.thresholds import f_measure, threshold
+
+
+def mae(saliency: Any, mask: Any) -> float:
+    """Return the mean absolute error of a map. Lower is better.
+
+    Parameters
+    ----------
+    saliency, mask : arrays of shape (H, W)
+        As for `evaluate`.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> round(gs.metrics.mae([[0.0, 0.8, 0.4, 1.0]], [[0, 0, 1, 1]]), 3)
+    0.35
+    """
+    return threshold(*as_pair(saliency, mask)).mae
+
+
+def precision_recall(saliency: Any, mask: Any) -> tuple[Floats, Floats]:
+    """Return a map's precision-recall curve.
+
+    Parameters
+    ----------
+    saliency, mask : arrays of shape (H, W)
+        As for `evaluate`.
+
+    Returns
+    -------
+    precision, recall : arrays of shape (256,)
+        Entry t is for the pixels at level t and above.
+
+    Examples
+    --------
+    >>> precision, recall = gs.metrics.precision_recall([[0.0, 0.8, 0.4, 1.0]], [[0, 0, 1, 1]])
+    >>> float(precision[255]), float(recall[255])
+    (1.0, 0.5)
+    """
+    result = threshold(*as_pair(saliency, mask))
+    return result.precision, result.recall
+
+
+def max_f(saliency: Any, mask: Any) -> float:
+    """Return a map's F (beta squared = 0.3) at the best of 256 thresholds.
+
+    A dataset's max F takes one threshold for all of its maps, so it is not the mean of these.
+
+    Parameters
+    ----------
+    saliency, mask : arrays of shape (H, W)
+        As for `evaluate`.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> round(gs.metrics.max_f([[0.0, 0.8, 0.4, 1.0]], [[0, 0, 1, 1]]), 3)
+    0.812
+    """
+    return float(f_measure(*precision_recall(saliency, mask)).max())
+
+
+def adaptive_f(saliency: Any, mask: Any) -> float:
+    """Return a map's F (beta squared = 0.3) at twice its mean, or at 1 if that is lower.
+
+    Parameters
+    ----------
+    saliency, mask : arrays of shape (H, W)
+        As for `evaluate`.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> round(gs.metrics.adaptive_f([[0.0, 0.8, 0.4, 1.0]], [[0, 0, 1, 1]]), 3)
+    0.812
+    """
+    result = threshold(*as_pair(saliency, mask))
+    return float(f_measure(result.adaptive_precision, result.adaptive_recall))
+
+
+def auc(saliency: Any, mask: Any) -> float | None:
+    """Return the area under a map's ROC curve over 256 thresholds.
+
+    Parameters
+    ----------
+    saliency, mask : arrays of shape (H, W)
+        As for `evaluate`.
+
+    Returns
+    -------
+    float or None
+        None for an empty or a full mask, which has no such curve.
+
+    Examples
+    --------
+    >>> round(gs.metrics.auc([[0.0, 0.8, 0.4, 1.0]], [[0, 0, 1, 1]]), 3)
+    0.75
+    """
+    return threshold(*as_pair(saliency, mask)).auc
+
+
+def s_measure(saliency: Any, mask: Any) -> float:
+    """Return a map's structure measure (Fan et al., ICCV 2017).
+
+    Parameters
+    ----------
+    saliency, mask : arrays of shape (H, W)
+        As for `evaluate`.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> round(gs.metrics.s_measure(np.eye(8), np.eye(8)), 3)
+    1.0
+    """
+    saliency, mask = as_pair(saliency, mask)
+    return structure_score(stretched(saliency), mask)
+
+
+def weighted_f(saliency: Any, mask: Any) -> float:
+    """Return a map's weighted F (Margolin et al., CVPR 2014).
+
+    Parameters
+    ----------
+    saliency, mask : arrays of shape (H, W)
+        As for `evaluate`.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> gs.metrics.weighted_f(np.eye(8), np.eye(8))
+    1.0
+    """
+    saliency, mask = as_pair(saliency, mask)
+    return weighted_score(stretched(saliency), mask)
