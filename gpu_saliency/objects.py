@@ -1,9 +1,125 @@
+"""Salient objects, located on the host from a method's small tables."""
+
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+import numpy as np
+
+from gpu_saliency.arrays import Array
+
+# A smaller piece of a superpixel, cut off from the rest, is a speck and no object.
+_LEAST_SHARE_OF_CELL = 0.5
 
 
 @dataclass(frozen=True)
 class SalientObject:
+    """Where one object is. Pixel (x, y) covers the square from (x, y) to (x + 1, y + 1).
+
+    Attributes
+    ----------
+    box : tuple of int
+        Half-open (x0, y0, x1, y1), inside the image.
+    center : tuple of float
+        The (x, y) centre of mass.
+    ellipse : tuple of float
+        (cx, cy, width, height) of the upright ellipse with the object's centre and spread.
+    score : float
+        In (0, 1]: its mean saliency, times its area over that of the image's largest object.
+
+    Examples
+    --------
+    >>> image = np.zeros((300, 400, 3), np.uint8)
+    >>> image[100:180, 120:240] = 255, 0, 0
+    >>> best = gs.detect(image, "fasa").objects[0]
+    >>> best.box, best.center
+    ((120, 100, 240, 180), (180.0, 140.0))
+    """
+
     box: tuple[int, int, int, int]
     center: tuple[float, float]
     ellipse: tuple[float, float, float, float]
     score: float
+
+
+def colors_as_objects(values: Array, rectangles: Array, size: Array) -> tuple[SalientObject, ...]:
+    """Make an object of each colour's mean and variance, as FASA's paper does."""
+    return _best_first(
+        _from_moments(rectangle[:2], rectangle[2:], value, size)
+        for value, rectangle in zip(values, rectangles.T, strict=True)
+    )
+
+
+def group_colors(
+    values: Array, sums: Array, rectangles: Array, size: Array
+) -> tuple[SalientObject, ...]:
+    """Pool the raw moments of colours whose rectangles overlap. Eq. 4's own take in background."""
+    if len(values) == 0:
+        return ()
+    centers, reaches = rectangles[:2, :, None], np.sqrt(3 * rectangles[2:, :, None] + 0.25)
+    gaps = np.abs(centers - centers.swapaxes(1, 2)) - reaches - reaches.swapaxes(1, 2)
+    membership = _connected_groups((gaps < 0).all(axis=0))
+    pooled = np.einsum("gk,rk->gr", membership, sums.astype(float))
+    means = pooled[:, 1:] / pooled[:, :1]
+    scores = np.einsum("gk,k->g", membership, values * sums[0]) / pooled[:, 0].max()
+    return _best_first(
+        _from_moments(mean[:2], mean[2:] - mean[:2] ** 2, score, size)
+        for mean, score in zip(means, scores, strict=True)
+    )
+
+
+def _connected_groups(overlaps: Array) -> Array:
+    """Return a boolean row of members for each connected group."""
+    groups = np.arange(len(overlaps))
+    while True:
+        lowest = np.where(overlaps, groups, len(groups)).min(axis=1)
+        if np.array_equal(lowest, groups):
+            return np.unique(groups)[:, None] == groups
+        groups = lowest
+
+
+def group_superpixels(
+    values: Array, labels: Array, grid: Array, threshold: float
+) -> tuple[SalientObject, ...]:
+    """Find the connected groups of salient superpixels in the working image."""
+    from scipy import ndimage
+
+    left, top, full_width, full_height, width, height, columns, rows = grid.tolist()
+    saliency = values.take(labels[: width * height].reshape(height, width))
+    groups, count = ndimage.label(saliency > threshold)
+    if count == 0:
+        return ()
+    areas = np.bincount(groups.ravel())[1:]
+    least = min(areas.max(), _LEAST_SHARE_OF_CELL * width * height / (columns * rows))
+    origin, zoom = np.array([left, top]), np.array([full_width / width, full_height / height])
+    extents = ndimage.find_objects(groups)
+    objects = []
+    for group in np.flatnonzero(areas >= least):
+        down, across = extents[group]
+        inside = groups[down, across] == group + 1
+        start, stop = np.array([[across.start, down.start], [across.stop, down.stop]])
+        points = np.array(np.nonzero(inside)[::-1])
+        center = origin + zoom * (start + points.mean(axis=1) + 0.5)
+        spread = zoom * np.sqrt(points.var(axis=1) + 1 / 12)
+        score = saliency[down, across][inside].sum() / areas.max()
+        objects.append(_object(origin + zoom * start, origin + zoom * stop, center, spread, score))
+    return _best_first(objects)
+
+
+def _from_moments(mean: Array, variance: Array, score: float, size: Array) -> SalientObject:
+    """Apply Eq. 7 and 8 of FASA. Each pixel's own width adds 1/12 to a variance."""
+    center, spread = mean + 0.5, np.sqrt(np.maximum(variance, 0) + 1 / 12)
+    reach = math.sqrt(3) * spread
+    start = np.clip(np.floor(center - reach + 0.5), 0, size - 1)
+    return _object(start, np.clip(center + reach, start + 1, size), center, spread, score)
+
+
+def _object(start: Array, stop: Array, center: Array, spread: Array, score: float) -> SalientObject:
+    x0, y0, x1, y1 = (math.floor(edge + 0.5) for edge in (*start, *stop))
+    x, y, spread_x, spread_y = (float(value) for value in (*center, *spread))
+    ellipse = x, y, 4 * spread_x, 4 * spread_y
+    return SalientObject((x0, y0, x1, y1), (x, y), ellipse, min(float(score), 1.0))
+
+
+def _best_first(objects: Iterable[SalientObject]) -> tuple[SalientObject, ...]:
+    return tuple(sorted(objects, key=lambda found: -found.score))

@@ -1,0 +1,153 @@
+"""What a backend provides: an array namespace, and the operations that methods are made of.
+
+The NumPy backend defines each operation exactly. No operation waits for a device, and what one
+gives for an image does not depend on the rest of the batch. Methods use the namespace only for
+elementwise work, because a library's order of summing may change with the batch's shape.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gpu_saliency.arrays import Array
+from gpu_saliency.backends.tables import (
+    Affinity,
+    Batch,
+    ColorModel,
+    ColorRatings,
+    Graph,
+    Histogram,
+    Superpixels,
+    WorkingImages,
+)
+
+
+class Backend(ABC):
+    name: str
+    description: str
+    xp: Any
+    device: int | None
+    batch_pixels: int  # enough work for one call to be efficient
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device is not None
+
+    # Moving data. `images` is a list of (H, W, C) arrays or one (N, H, W, C) array, on the host
+    # or on this backend's device.
+
+    @abstractmethod
+    def working_on(self, images: Any) -> AbstractContextManager[None]:
+        """Select the device and stream for all work on these images."""
+
+    @abstractmethod
+    def load(self, images: Any) -> Batch:
+        """Pack images as 8-bit RGB, with see-through parts laid over black or white."""
+
+    @abstractmethod
+    def collect(
+        self, images: Any, batch: Batch, maps: Array | None, tables: Sequence[Array]
+    ) -> tuple[Any, list[NDArray[Any]]]:
+        """Wait for the work. Return maps shaped and placed like `images`, and host tables."""
+
+    # Whole images. A window is an int32 row of left, top, width and height.
+
+    @abstractmethod
+    def find_pictures(self, batch: Batch) -> Array:
+        """Return the (N, 4) windows that lie inside any letterbox bars."""
+
+    @abstractmethod
+    def has_structure(self, batch: Batch, windows: Array) -> Array:
+        """Return (N, 1, 1) float32: 0 where a window is flat but for noise, and 1 elsewhere."""
+
+    # Colour histograms
+
+    @abstractmethod
+    def histogram(self, batch: Batch, bins: int) -> Histogram:
+        """Count each image's Lab colours, with their spatial moments."""
+
+    @abstractmethod
+    def rate_colors(self, batch: Batch, histogram: Histogram, model: ColorModel) -> ColorRatings:
+        """Apply Eq. 3, 4 and 9 to 12 of FASA."""
+
+    @abstractmethod
+    def paint_bins(self, batch: Batch, histogram: Histogram, values: Array, dtype: str) -> Array:
+        """Give each pixel its bin's value from an (N, 1, K) table."""
+
+    # Superpixels
+
+    @abstractmethod
+    def downscale(self, batch: Batch, windows: Array, pixels: int, cells: int) -> WorkingImages:
+        """Average each window down to at most `pixels`, and lay at most `cells` over it."""
+
+    @abstractmethod
+    def slic(self, working: WorkingImages, compactness: float, iterations: int) -> Superpixels:
+        """Cluster the working pixels by colour and position."""
+
+    @abstractmethod
+    def surroundedness(self, working: WorkingImages) -> Array:
+        """Return (N, 3, P) uint8: how many thresholds of a channel cut a pixel off the border."""
+
+    @abstractmethod
+    def superpixel_means(self, superpixels: Superpixels, planes: Array) -> Array:
+        """Average (N, R, P) uint8 planes into an (N, R, K) table."""
+
+    @abstractmethod
+    def paint_superpixels(
+        self, batch: Batch, superpixels: Superpixels, values: Array, dtype: str
+    ) -> Array:
+        """Give each full-size pixel its nearest centre's value, and 0 outside the window."""
+
+    @abstractmethod
+    def apply_alpha(self, batch: Batch, maps: Array) -> None:
+        """Scale painted maps by their pixels' opacity, in place."""
+
+    # Graphs. Tables are (N, R, K) float32, and a number for each image is (N, 1, 1) float32.
+
+    @abstractmethod
+    def connect(self, superpixels: Superpixels, join_border: bool, two_hops: bool) -> Graph:
+        """Join touching superpixels, then all on the border, then neighbours of neighbours."""
+
+    @abstractmethod
+    def weigh(self, graph: Graph, shift: Array, scale: Array, power: int, floor: float) -> Affinity:
+        """Weigh each edge by exp(-((length - shift) * scale) ** power) + floor; power is 1 or 2."""
+
+    @abstractmethod
+    def solve(
+        self,
+        affinity: Affinity,
+        diagonals: Array,
+        coupling: float,
+        targets: Array,
+        iterations: int,
+        status: Array,
+    ) -> Array:
+        """Solve (diag(d) - coupling W) x = t for each row t of `targets`, by conjugate gradients.
+
+        `diagonals` has one row, or one for each target. Where d is 0, x is 0. A system that does
+        not converge sets its image's status.
+        """
+
+    @abstractmethod
+    def geodesic_sums(self, graph: Graph, values: Array, sigma: Array, shortening: Array) -> Array:
+        """Sum values over all nodes, weighted by a Gaussian of the shortest path to each.
+
+        Every edge is first shortened by `shortening`, to no less than 0.
+        """
+
+    @abstractmethod
+    def contrast(self, superpixels: Superpixels, weights: Array, sigma: float) -> Array:
+        """Sum Lab distances to all nodes, times their weights and a Gaussian of their distance."""
+
+    # Tables. `members` is (N, 1, K) float32.
+
+    @abstractmethod
+    def mean(self, values: Array, members: Array) -> Array:
+        """Return each row's (N, R, 1) mean, weighted by `members`; 0 if they are all 0."""
+
+    @abstractmethod
+    def stretch(self, values: Array, members: Array) -> Array:
+        """Scale each row so that its members span [0, 1]. Others, and constant rows, become 0."""

@@ -1,0 +1,52 @@
+"""The NumPy backend: the readable definition of every operation."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from gpu_saliency.backends.contract import Backend
+from gpu_saliency.backends.numpy import (
+    graph,
+    histogram,
+    paint,
+    ratings,
+    rows,
+    solver,
+    superpixels,
+    surround,
+    transfer,
+    windows,
+)
+
+
+class NumpyBackend(Backend):
+    name = "numpy"
+    description = f"NumPy {np.__version__} on the CPU"
+    xp = np
+    device = None
+    batch_pixels = 2**21
+
+    def working_on(self, images: Any) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    load = staticmethod(transfer.load)
+    collect = staticmethod(transfer.collect)
+    find_pictures = staticmethod(windows.find_pictures)
+    has_structure = staticmethod(windows.has_structure)
+    rate_colors = staticmethod(ratings.rate_colors)
+    paint_bins = staticmethod(paint.paint_bins)
+    downscale = staticmethod(superpixels.downscale)
+    slic = staticmethod(superpixels.slic)
+    surroundedness = staticmethod(surround.surroundedness)
+    superpixel_means = staticmethod(superpixels.superpixel_means)
+    paint_superpixels = staticmethod(paint.paint_superpixels)
+    apply_alpha = staticmethod(paint.apply_alpha)
+    connect = staticmethod(graph.connect)
+    weigh = staticmethod(graph.weigh)
+    solve = staticmethod(solver.solve)
+    geodesic_sums = staticmethod(graph.geodesic_sums)
+    contrast = staticmethod(graph.contrast)
+    mean = staticmethod(rows.mean)
+    stretch = staticmethod(rows.stretch)
+    histogram = staticmethod(histogram.histogram)

@@ -1,0 +1,98 @@
+"""Which part of an image is picture, and whether there is anything in it."""
+
+import numpy as np
+
+from gpu_saliency.arrays import Array
+from gpu_saliency.backends.constants import (
+    BAR_MARGIN,
+    BAR_MISMATCH,
+    BAR_MOST,
+    BAR_RINGING,
+    BAR_SAMPLES,
+    BAR_SHARE,
+    BAR_TOLERANCE,
+    FLAT_BLOCK,
+    FLAT_SPAN,
+)
+from gpu_saliency.backends.tables import Batch
+
+
+def crop(batch: Batch, index: int, window: Array) -> Array:
+    left, top, width, height = window[:4].tolist()
+    return batch.image(index)[top : top + height, left : left + width]
+
+
+def find_pictures(batch: Batch) -> Array:
+    windows = np.empty((len(batch), 4), np.int32)
+    for index in range(len(batch)):
+        image = batch.image(index)
+        top, bottom = _between_bars(image)
+        left, right = _between_bars(image[top:bottom].swapaxes(0, 1))
+        windows[index] = left, top, right - left, bottom - top
+    return windows
+
+
+def _between_bars(image: Array) -> tuple[int, int]:
+    """Return the rows between matching bars at the top and bottom, or all the rows."""
+    height = len(image)
+    first_row = image[0, _samples(image.shape[1])]
+    color = np.sort(first_row, axis=0)[len(first_row) // 2].astype(np.int16)
+    top = _bar_depth(image, color)
+    bottom = top and _bar_depth(image[::-1], color)
+    start, stop = top + BAR_MARGIN, height - bottom - BAR_MARGIN
+    if not bottom or 100 * abs(top - bottom) > max(BAR_MISMATCH * height, 100) or start >= stop:
+        return 0, height
+    # A plain ground goes on beside its object, and a bar does not.
+    edges = image[start:stop, [0, -1]].swapaxes(0, 1)
+    if (_percent_matching(edges, color) >= BAR_SHARE).any():
+        return 0, height
+    return start, stop
+
+
+def _bar_depth(image: Array, color: Array) -> int:
+    """Return the first row of picture below a bar, or 0 if there is no bar."""
+    if _percent_matching(image[:2], color).min() < BAR_SHARE:
+        return 0
+    matching = _percent_matching(image[: len(image) * BAR_MOST // 100 + 1], color)
+    picture = np.flatnonzero(matching < 50)
+    if len(picture) == 0 or picture[0] - np.argmax(matching < BAR_SHARE) > BAR_RINGING:
+        return 0
+    return int(picture[0])
+
+
+def _samples(length: int) -> Array:
+    count = min(length, BAR_SAMPLES)
+    return (2 * np.arange(count) + 1) * length // (2 * count)
+
+
+def _percent_matching(lines: Array, color: Array) -> Array:
+    close = np.abs(lines[:, _samples(lines.shape[1])] - color) <= BAR_TOLERANCE
+    matches = close[..., 0] & close[..., 1] & close[..., 2]
+    return 100 * np.count_nonzero(matches, axis=1) // matches.shape[1]
+
+
+def has_structure(batch: Batch, windows: Array) -> Array:
+    found = [_varies(crop(batch, index, window)) for index, window in enumerate(windows)]
+    return np.array(found, np.float32).reshape(-1, 1, 1)
+
+
+def _varies(image: Array) -> bool:
+    """Say whether the means of blocks span more than noise would, in any sRGB channel."""
+    if min(image.shape[:2]) < 2 * FLAT_BLOCK:
+        return bool(np.ptp(image, axis=(0, 1)).max() > FLAT_SPAN)
+    tops, lefts = _block_starts(image.shape[0]), _block_starts(image.shape[1])
+    block_columns = lefts + np.arange(FLAT_BLOCK)[:, None]
+    low, high = np.full(3, np.inf), np.zeros(3)
+    # Most photos give themselves away in one row of blocks, if it is a middle one.
+    for top in np.roll(tops, len(tops) // 2):
+        columns = image[top : top + FLAT_BLOCK].sum(axis=0, dtype=np.uint16)
+        sums = columns.take(block_columns, axis=0).sum(axis=0, dtype=np.uint16)
+        low, high = np.minimum(low, sums.min(axis=0)), np.maximum(high, sums.max(axis=0))
+        if (high - low).max() > FLAT_SPAN * FLAT_BLOCK**2:
+            return True
+    return False
+
+
+def _block_starts(length: int) -> Array:
+    """The last block lies flush with the edge, so that all are whole and no pixel is missed."""
+    return np.minimum(np.arange(0, length, FLAT_BLOCK), length - FLAT_BLOCK)

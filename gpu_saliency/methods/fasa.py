@@ -1,0 +1,98 @@
+"""FASA: fast, accurate and size-aware salient object detection."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gpu_saliency.arrays import Array
+from gpu_saliency.backends.contract import Backend
+from gpu_saliency.backends.tables import Batch, ColorModel
+from gpu_saliency.methods.base import Estimate, Method, whole_windows, within
+from gpu_saliency.objects import SalientObject, colors_as_objects, group_colors
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fasa(Method):
+    """The fastest method: colours that stand out and are spread like an object are salient.
+
+    Parameters
+    ----------
+    bins : int
+        Steps in each Lab channel's range.
+    sigma : float
+        Width of the colour weights in Eq. 3, in Lab units.
+    adaptive_sigma : bool
+        Cap `sigma` at a quarter of the colours' range, for faint images.
+    coverage : float
+        Share of the pixels whose colours are kept; rarer colours join the nearest kept one.
+    heavy_tails : bool
+        Replace the Gaussian of Eq. 9, under which a small object loses to the background.
+    probability_floor : float
+        Added to every colour's probability, whose peak is 1.
+    object_threshold : float
+        Colours more salient than this make objects.
+    group_objects : bool
+        Pool colours whose rectangles overlap. Otherwise each gives its own rectangle of Eq. 4.
+
+    References
+    ----------
+    G. Yildirim and S. Süsstrunk, "FASA: Fast, Accurate, and Size-Aware Salient Object Detection".
+
+    Examples
+    --------
+    >>> gs.saliency(data.coffee(), gs.Fasa(sigma=12)).shape
+    (400, 600)
+    """
+
+    bins: int = within(8, 2, 16)
+    sigma: float = within(16.0, 0.1, 1000)
+    adaptive_sigma: bool = True
+    coverage: float = within(1.0, 0.01, 1)
+    heavy_tails: bool = True
+    probability_floor: float = within(0.002, 0, 1)
+    object_threshold: float = within(0.5, 0, 1)
+    group_objects: bool = True
+
+    def estimate(self, backend: Backend, batch: Batch) -> Estimate:
+        histogram = backend.histogram(batch, self.bins)
+        model = ColorModel(
+            sigma=self.sigma,
+            sigma_per_range=0.25 if self.adaptive_sigma else 1e6,
+            coverage=self.coverage,
+            heavy_tails=self.heavy_tails,
+            probability_floor=self.probability_floor,
+        )
+        ratings = backend.rate_colors(batch, histogram, model)
+        # A flat image has no members, so nothing stretches its noise into an object.
+        members = histogram.sums[:, :1].astype(np.float32)
+        members *= backend.has_structure(batch, whole_windows(backend, batch))
+        return Estimate(
+            values=backend.stretch(ratings.saliency, members),
+            members=members,
+            paint=partial(backend.paint_bins, batch, histogram),
+            regions_name="quantised colours",
+            regions=ratings.owners,
+            stages={"probability": ratings.probability, "contrast": ratings.contrast},
+            object_tables=(batch.layout, histogram.sums, ratings.rectangles, ratings.owners),
+        )
+
+    def find_objects(self, values: Array, *tables: Array) -> tuple[SalientObject, ...]:
+        layout, sums, rectangles, owners = tables
+        salient = np.flatnonzero(values > self.object_threshold)
+        if self.group_objects:
+            return group_colors(
+                values[salient], sums[:, salient], rectangles[:, salient], layout[1:]
+            )
+        kept = np.unique(owners[salient])
+        return colors_as_objects(values[kept], rectangles[:, kept], layout[1:])
+
+
+FASA_PAPER = Fasa(
+    adaptive_sigma=False,
+    coverage=0.95,
+    heavy_tails=False,
+    probability_floor=0,
+    object_threshold=0.75,
+    group_objects=False,
+)
