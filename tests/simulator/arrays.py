@@ -279,28 +279,11 @@ def apply(machine, path, function, args, kwargs):
         targets.append(args[0])
     for target in targets:
         target._mark_written()
-    computed = bool(targets)
 
-    def wrap(value):
-        nonlocal computed
-        if isinstance(value, tuple | list):
-            return (list if isinstance(value, list) else tuple)(map(wrap, value))
-        if not isinstance(value, np.ndarray | np.generic):
-            return value
-        value = np.asarray(value)
-        for operand in operands:
-            if value is operand._values:
-                return operand
-            is_empty_view = value.size == 0 and value.base is not None
-            if is_empty_view or operand._allocation.holds(address_of(value)):
-                return ndarray(value, operand._allocation)
-        computed = True
-        return to_device(
-            machine, value, keep_layout=name in _KEEPS_LAYOUT or name.endswith("_like")
-        )
-
-    wrapped = wrap(result)
-    if computed:  # a view costs nothing, and may be taken while another device is current
+    keep_layout = name in _KEEPS_LAYOUT or name.endswith("_like")
+    created = []
+    wrapped = _wrap(machine, result, operands, keep_layout, created)
+    if targets or created:  # a view costs nothing, and may be taken while another device is current
         require_current_device(machine, operands)
         machine.count_operation()
     if name in _WAITS or (name == "where" and len(args) == 1):
@@ -317,6 +300,24 @@ def require_current_device(machine, arrays):
                 f"an array is on device {array._allocation.device_id}, "
                 f"but device {machine.current_device} is current"
             )
+
+
+def _wrap(machine, value, operands, keep_layout, created):
+    if isinstance(value, tuple | list):
+        parts = [_wrap(machine, part, operands, keep_layout, created) for part in value]
+        return parts if isinstance(value, list) else tuple(parts)
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    value = np.asarray(value)
+    for operand in operands:
+        if value is operand._values:
+            return operand
+    for operand in operands:
+        is_empty_view = value.size == 0 and value.base is not None
+        if is_empty_view or operand._allocation.holds(address_of(value)):
+            return ndarray(value, operand._allocation)
+    created.append(to_device(machine, value, keep_layout=keep_layout))
+    return created[-1]
 
 
 def _unwrap(value, operands):

@@ -25,6 +25,8 @@ _UNDEFINED = (
 _CHECKED_FLAGS = (
     *("-O1", "-g1", "-gdwarf-4", f"-fsanitize=thread,{_UNDEFINED}", "-fno-sanitize-recover=all"),
     *("--param=tsan-distinguish-volatile=1", "--param=tsan-instrument-func-entry-exit=0"),
+    # These would make accesses that the source guards with an `if`.
+    *("-fno-tree-loop-im", "-fno-tree-cselim"),
 )
 
 _PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
