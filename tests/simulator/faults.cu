@@ -8,13 +8,13 @@ constexpr unsigned FULL = 0xffffffffu;
 FAULT(past_view) { view[T + 1] = 0; }  // fails: out-of-bounds write
 FAULT(before_view) { view[T] = __ldg(view + T - 1); }  // fails: out-of-bounds read
 FAULT(past_allocation) { atomicAdd(unwritten + 64, 1); }  // fails: out-of-bounds write
-FAULT(null_pointer) { view[T] = *reinterpret_cast<int*>(size_t(one - 1)); }  // fails: out-of-bounds read
+FAULT(null_pointer) { view[T] = *(int*)size_t(one - 1); }  // fails: out-of-bounds read
 FAULT(writes_const) { *const_cast<int*>(constant) = 0; }  // fails: write to an array
 FAULT(reads_unwritten) { view[T] = unwritten[T]; }  // fails: read of unwritten global
 FAULT(adds_to_unwritten) { atomicAdd(unwritten, 1); }  // fails: read of unwritten global
 FAULT(blocks_collide) { view[T] = 0; }  // fails: write-after-write race with another block
 FAULT(misaligned) { reinterpret_cast<int4*>(view + one)[0] = {}; }  // fails: misaligned
-FAULT(misaligned_part) { view[0] = __ldg(reinterpret_cast<const int4*>(view + one)).y; }  // fails: misaligned
+FAULT(misaligned_part) { view[0] = __ldg((int4*)(view + one)).y; }  // fails: misaligned
 FAULT(overflows) { view[T] = 0x7fffffff + one; }  // fails: signed overflow
 FAULT(divides_by_zero) { view[T] = 5 / (one - 1); }  // fails: integer division by zero
 FAULT(shifts_too_far) { view[T] = 1u << (31 + one); }  // fails: shift

@@ -31,7 +31,9 @@ template <class T, class Combine>
 __device__ T block_reduce(T value, Combine combine) {
   __shared__ T of_warp[THREADS / 32];
 #pragma unroll
-  for (int step = 16; step > 0; step /= 2) value = combine(value, __shfl_xor_sync(FULL, value, step));
+  for (int step = 16; step > 0; step /= 2) {
+    value = combine(value, __shfl_xor_sync(FULL, value, step));
+  }
   if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
   __syncthreads();  // published
   value = of_warp[0];
@@ -62,7 +64,8 @@ __device__ volatile unsigned char* scratch() {
 }
 
 // Which cells of a corridor can be reached from its first. Flags only rise, so races do no harm.
-extern "C" __global__ void __launch_bounds__(THREADS) flood(const bool* open, bool* out, int count) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+flood(const bool* open, bool* out, int count) {
   auto* reached = scratch();
   for (int i = threadIdx.x; i < count; i += THREADS) reached[i] = i == 0;
   __syncthreads();  // seeded
@@ -83,5 +86,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) reverse(unsigned char* byt
   if (warp >= warps) return;
   staged[warp][31 - lane] = bytes[threadIdx.x];
   __syncwarp();  // staged
-  if (lane < 2) reinterpret_cast<uint4*>(bytes)[2 * warp + lane] = reinterpret_cast<uint4*>(staged[warp])[lane];
+  const uint4* halves = reinterpret_cast<uint4*>(staged[warp]);
+  if (lane < 2) reinterpret_cast<uint4*>(bytes)[2 * warp + lane] = halves[lane];
 }

@@ -41,7 +41,7 @@ uint32_t last_syncwarp_with[MAX_THREADS][WARP];
 // How far an earlier access is from being ordered before what the running thread does now.
 enum Distance { ORDERED, OTHER_LANE, OTHER_WARP, OTHER_BLOCK };
 
-inline Distance distance(Access earlier, bool is_shared) {
+__attribute__((always_inline)) inline Distance distance(Access earlier, bool is_shared) {
   if (earlier.time < last_barrier) {
     return is_shared || earlier.time == 0 || earlier.time >= block_began ? ORDERED : OTHER_BLOCK;
   }
@@ -85,7 +85,7 @@ std::deque<Region> regions;  // a deque never moves its elements
 std::vector<Region*> shared_regions;
 size_t shared_bytes;
 Region nowhere;
-Region* recent_regions[1024];  // by address, in steps of 1 KB
+Region* recent_regions[4096];  // by the code that made the access, which seldom changes its array
 
 Region& add_region(Span span, bool is_shared) {
   regions.push_back({span, is_shared, {}, {}});
@@ -135,10 +135,10 @@ enum Kind { READ = 1, WRITE = 2, INTENDED = 4 };
 }
 
 template <int kind>
-inline void record(History& history, bool is_shared, void* caller) {
+__attribute__((always_inline)) inline void record(History& history, bool is_shared, void* caller) {
   constexpr bool intended = kind & INTENDED;
   const Access access{now, uint16_t(running_thread), intended};
-  const auto require_order = [&](Access earlier, const char* race) {
+  const auto require_order = [&](Access earlier, const char* race) __attribute__((always_inline)) {
     if (!(intended && earlier.intended) && distance(earlier, is_shared) != ORDERED) {
       fail_race(caller, race, earlier, is_shared);
     }
@@ -179,7 +179,7 @@ __attribute__((always_inline)) inline void check(char* address, size_t size, voi
   const uintptr_t at = reinterpret_cast<uintptr_t>(address);
   if (at - reinterpret_cast<uintptr_t>(stacks) < sizeof stacks) return;
 
-  Region*& recent = recent_regions[at / 1024 % 1024];
+  Region*& recent = recent_regions[reinterpret_cast<uintptr_t>(caller) / 4 % 4096];
   if (!recent->holds(address, size)) {
     if (!(kind & WRITE) && address >= __ehdr_start && address < _edata) return;
     Region* found = find_region(address, size);
@@ -285,8 +285,12 @@ ACCESS_HOOKS(2)
 ACCESS_HOOKS(4)
 ACCESS_HOOKS(8)
 ACCESS_HOOKS(16)
-extern "C" void __tsan_read_range(char* address, size_t size) { check<READ>(address, size, CALLER); }
-extern "C" void __tsan_write_range(char* address, size_t size) { check<WRITE>(address, size, CALLER); }
+extern "C" void __tsan_read_range(char* address, size_t size) {
+  check<READ>(address, size, CALLER);
+}
+extern "C" void __tsan_write_range(char* address, size_t size) {
+  check<WRITE>(address, size, CALLER);
+}
 extern "C" void __tsan_init() {}
 
 #define UNDEFINED_HOOK(name, problem) \
@@ -296,7 +300,7 @@ UNDEFINED_HOOK(sub_overflow_abort, "signed overflow")
 UNDEFINED_HOOK(mul_overflow_abort, "signed overflow")
 UNDEFINED_HOOK(negate_overflow_abort, "signed overflow")
 UNDEFINED_HOOK(divrem_overflow_abort, "integer division by zero, or one that overflows")
-UNDEFINED_HOOK(shift_out_of_bounds_abort, "shift by a negative count or by the type's width or more")
+UNDEFINED_HOOK(shift_out_of_bounds_abort, "shift by a negative or too large count")
 UNDEFINED_HOOK(float_cast_overflow_abort, "a float does not fit the integer it is cast to")
 UNDEFINED_HOOK(out_of_bounds_abort, "out-of-bounds index")
 UNDEFINED_HOOK(type_mismatch_v1_abort, "misaligned access")

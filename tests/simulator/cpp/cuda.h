@@ -222,9 +222,15 @@ SIM_INLINE T atomicCAS(T* address, sim::Same<T> expected, sim::Same<T> value) {
 // ---- Blocks and warps
 
 SIM_INLINE void __syncthreads(SIM_CALLER) { sim::barrier(false, {file, line}); }
-SIM_INLINE int __syncthreads_count(int vote, SIM_CALLER) { return sim::barrier(vote, {file, line}); }
-SIM_INLINE int __syncthreads_or(int vote, SIM_CALLER) { return sim::barrier(vote, {file, line}) > 0; }
-SIM_INLINE int __syncthreads_and(int vote, SIM_CALLER) { return !sim::barrier(!vote, {file, line}); }
+SIM_INLINE int __syncthreads_count(int vote, SIM_CALLER) {
+  return sim::barrier(vote, {file, line});
+}
+SIM_INLINE int __syncthreads_or(int vote, SIM_CALLER) {
+  return sim::barrier(vote, {file, line}) > 0;
+}
+SIM_INLINE int __syncthreads_and(int vote, SIM_CALLER) {
+  return !sim::barrier(!vote, {file, line});
+}
 SIM_INLINE void __syncwarp(unsigned mask = ~0u, SIM_CALLER) { sim::sync_warp(mask, {file, line}); }
 
 SIM_INLINE unsigned __ballot_sync(unsigned mask, int vote, SIM_CALLER) {

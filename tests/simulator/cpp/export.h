@@ -58,7 +58,8 @@ SIM_UNCHECKED int describe_all(void (*)(Arguments...), Parameter* out) {
 }
 
 template <class... Arguments, size_t... Index>
-SIM_UNCHECKED void call(void (*kernel)(Arguments...), void** values, std::index_sequence<Index...>) {
+SIM_UNCHECKED void call(void (*kernel)(Arguments...), void** values,
+                        std::index_sequence<Index...>) {
   kernel(*static_cast<Arguments*>(values[Index])...);
 }
 template <class... Arguments>
