@@ -1,31 +1,45 @@
 """Find the salient object in images and video."""
 
+import importlib
+from types import ModuleType
+
 from gpu_saliency.api import saliency
 from gpu_saliency.blocks import manifold_ranking, slic
 from gpu_saliency.detection import detect, detect_all
 from gpu_saliency.errors import BackendError, ConvergenceError
 from gpu_saliency.io.formats import ImageError
+from gpu_saliency.io.video import VideoError
 from gpu_saliency.methods import Fasa, Fusion, Gmr, Rbd
 from gpu_saliency.objects import SalientObject
 from gpu_saliency.plot import Explanation, compare, explain
 from gpu_saliency.result import Result
+from gpu_saliency.video import FrameResult, detect_video
 
 __all__ = [
     "BackendError",
     "ConvergenceError",
     "Explanation",
     "Fasa",
+    "FrameResult",
     "Fusion",
     "Gmr",
     "ImageError",
     "Rbd",
     "Result",
     "SalientObject",
+    "VideoError",
     "compare",
     "detect",
     "detect_all",
+    "detect_video",
     "explain",
     "manifold_ranking",
     "saliency",
     "slic",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "metrics":  # It needs SciPy, which is slow to import.
+        return importlib.import_module("gpu_saliency.metrics")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
