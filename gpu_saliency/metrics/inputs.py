@@ -122,11 +122,10 @@ def read_mask(path: str | os.PathLike[str]) -> Mask:
 
     Examples
     --------
-    >>> from PIL import Image
-    >>> path = getfixture("tmp_path") / "mask.png"
-    >>> Image.fromarray(np.eye(3, dtype=np.uint8)).save(path)
-    >>> int(gs.metrics.read_mask(path).sum())
-    3
+    >>> from importlib.resources import files
+    >>> mask = gs.metrics.read_mask(files(data) / "chessboard_GRAY.png")
+    >>> mask.shape, mask.dtype
+    ((200, 200), dtype('bool'))
     """
     return as_mask(read_levels(path))
 
