@@ -1,0 +1,38 @@
+"""Temporal smoothing of a video's maps."""
+
+import numpy as np
+from PIL import Image
+from skimage import data
+
+import gpu_saliency as gs
+from tests.clips import lossless, moving_square, noisy
+
+
+def detect(path, smoothing):
+    return list(gs.detect_video(path, "fasa", backend="numpy", smoothing=smoothing))
+
+
+def test_smoothing_calms_flicker_and_resets_at_a_cut(tmp_path):
+    coffee, cat = (Image.fromarray(f()).resize((192, 128)) for f in (data.coffee, data.chelsea))
+    path = lossless(tmp_path, noisy(np.array([coffee] * 10 + [cat] * 2), 2))
+    raw, calm = (np.array([f.map for f in detect(path, smoothing=s)]) for s in (0, 0.3))
+    flicker = [np.abs(np.diff(maps[:10], axis=0)).mean() for maps in (raw, calm)]
+    assert flicker[1] < flicker[0] / 2
+    np.testing.assert_array_equal(calm[[0, 10]], raw[[0, 10]])
+    assert not np.array_equal(calm[11], raw[11])
+
+
+def test_smoothing_counts_seconds_and_not_frames(tmp_path):
+    coffee = Image.fromarray(data.coffee()).resize((96, 64))
+    path = lossless(tmp_path, noisy(np.array([coffee] * 3), 2), [0, 0.04, 10])
+    raw, calm = (np.array([f.map for f in detect(path, smoothing=s)]) for s in (0, 0.3))
+    assert np.abs(calm[1] - raw[1]).max() > 0.01
+    np.testing.assert_allclose(calm[2], raw[2], atol=1e-6)
+
+
+def test_smoothing_leaves_no_trail_and_boxes_what_the_map_shows(tmp_path):
+    for frame in detect(lossless(tmp_path, noisy(moving_square(8), 2)), smoothing=2):
+        rows, columns = np.nonzero(frame.map > 0.5)
+        shown = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+        left = 12 + 3 * frame.index
+        assert [found.box for found in frame.objects] == [shown] == [(left, 20, left + 24, 44)]
