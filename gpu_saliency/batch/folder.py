@@ -1,0 +1,179 @@
+"""A run's hold on its output folder: its manifest, and a staging folder for unfinished files."""
+
+import os
+import re
+import secrets
+import shutil
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO
+
+from gpu_saliency.batch.jobs import OutputError, Settings
+from gpu_saliency.batch.manifest import is_manifest_name, starts_like_manifest
+from gpu_saliency.io import storage
+
+_STAGING = re.compile(r"\.partial(-\d+-of-\d+)?\.[0-9a-f]{16}")
+_LONGEST_UNSAVED_SECONDS = 60
+
+
+class LocalFolder:
+    """A folder on a disk. ``part`` tells apart the manifests of runs that share it."""
+
+    def __init__(self, path: str, part: str, settings: Settings, overwrite: bool) -> None:
+        self.path = path
+        self._folder = Path(path)
+        self._manifest_path = self._folder / f"manifest{part}.jsonl"
+        self.staging = storage.join(path, f".partial{part}.{settings.digest}")
+        with ExitStack() as self._cleanup:
+            self._create()
+            self._manifest = self._open_manifest()
+            self._create_staging(overwrite)
+            self._cleanup = self._cleanup.pop_all()
+
+    def read_lines(self) -> Iterator[bytes]:
+        with os.scandir(self.path) as entries:
+            names = sorted(entry.name for entry in entries if is_manifest_name(entry.name))
+        for name in names:
+            # Another run takes its manifest away again if it has nothing to record.
+            with suppress(FileNotFoundError), (self._folder / name).open("rb") as file:
+                yield from file
+
+    def append(self, lines: Iterable[bytes]) -> None:
+        content = memoryview(b"".join(lines))
+        try:
+            while content:
+                content = content[self._manifest.write(content) :]
+        except OSError as error:
+            _drop_torn_line(self._manifest)
+            raise OutputError(f"cannot write {self._manifest_path}: {error.strerror}") from error
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _create(self) -> None:
+        if self._folder.exists() and not self._folder.is_dir():
+            raise NotADirectoryError(f"The output folder {self.path} is a file.")
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def _open_manifest(self) -> IO[bytes]:
+        existed = self._manifest_path.exists()
+        file = self._cleanup.enter_context(self._manifest_path.open("a+b", buffering=0))
+        if not _lock(file):
+            raise BlockingIOError(
+                f"Another run is writing {self._manifest_path}. Wait for it to end, or give each "
+                "run its own part of the work with --shard."
+            )
+        file.seek(0)
+        if not starts_like_manifest(file.read(4096).partition(b"\n")[0]):
+            raise FileExistsError(
+                f"{self._manifest_path} was not written by gpu-saliency, so it is never changed. "
+                "Use another output folder."
+            )
+        _drop_torn_line(file)
+        if not existed:
+            self._cleanup.callback(self._remove_empty_manifest)
+        return file
+
+    def _remove_empty_manifest(self) -> None:
+        with suppress(OSError):
+            if self._manifest_path.stat().st_size == 0:
+                self._manifest_path.unlink()
+
+    def _create_staging(self, overwrite: bool) -> None:
+        """Its name shows the settings to runs that start before this one has recorded anything."""
+        ours = Path(self.staging)
+        shutil.rmtree(ours, ignore_errors=True)
+        ours.mkdir(exist_ok=True)
+        self._cleanup.callback(shutil.rmtree, ours, ignore_errors=True)
+        with os.scandir(self.path) as entries:
+            found = [Path(entry) for entry in entries if _STAGING.fullmatch(entry.name)]
+        for other in found:
+            if other.suffix == ours.suffix:
+                continue
+            abandoned = other.stem == ours.stem  # Its run would hold the lock that we have.
+            if not (abandoned or overwrite):
+                raise ValueError(
+                    f"A run with other settings is writing to {self.path}, or was killed there. "
+                    "Use another output folder, or --overwrite."
+                )
+            shutil.rmtree(other, ignore_errors=True)
+
+
+def _lock(file: IO[bytes]) -> bool:
+    """Take a lock that ends with this process, however it ends. Return False if another has it."""
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:  # Some cluster file systems have no locks. Outputs are still written whole.
+        return True
+    return os.fstat(file.fileno()).st_nlink > 0
+
+
+def _drop_torn_line(file: IO[bytes]) -> None:
+    """Cut off what follows the last newline, so that the next line starts on its own."""
+    size = end = file.seek(0, os.SEEK_END)
+    while end:
+        start = file.seek(max(0, end - 65536))
+        newline = file.read(end - start).rfind(b"\n")
+        end = start + newline + 1
+        if newline >= 0:
+            break
+    if end < size:
+        file.truncate(end)
+
+
+class RemoteFolder:
+    """A folder in an object store, which cannot append: the manifest is written in parts."""
+
+    staging = ""
+
+    def __init__(self, path: str, part: str) -> None:
+        self.path = path
+        self._part = part
+        self._unsaved: list[bytes] = []
+        self._started = self._next_save = time.monotonic()
+
+    def read_lines(self) -> Iterator[bytes]:
+        for path in sorted(storage.match(self.path, "manifest*.jsonl")):
+            yield from storage.read_bytes(path).splitlines()
+
+    def append(self, lines: Iterable[bytes]) -> None:
+        self._unsaved.extend(lines)
+        if (now := time.monotonic()) >= self._next_save:
+            self._save()
+            # A short run loses little when it is killed, and a long one does not pile up parts.
+            self._next_save = now + min(1 + (now - self._started) / 10, _LONGEST_UNSAVED_SECONDS)
+
+    def close(self) -> None:
+        self._save()
+
+    def _save(self) -> None:
+        if not self._unsaved:
+            return
+        moment = time.strftime("%Y%m%dT%H%M%S", time.gmtime())
+        path = storage.join(
+            self.path, f"manifest{self._part}-{moment}-{secrets.token_hex(4)}.jsonl"
+        )
+        try:
+            storage.write_bytes(path, b"".join(self._unsaved), self.staging)
+        except OSError as error:
+            raise OutputError(f"cannot write {path}: {error}") from error
+        self._unsaved.clear()
+
+
+Folder = LocalFolder | RemoteFolder
+
+
+def open_folder(path: str, shard: tuple[int, int], settings: Settings, overwrite: bool) -> Folder:
+    part = "" if shard[1] == 1 else f"-{shard[0]}-of-{shard[1]}"
+    if storage.is_url(path):
+        return RemoteFolder(path, part)
+    return LocalFolder(path, part, settings, overwrite)
