@@ -50,6 +50,7 @@ DEPARTURE_COLUMNS = {
     "max_f_change": "Change",
     "mae": "MAE",
     "mae_change": "Change",
+    "first_box": "Detection rate",
 }
 
 Pixels = NDArray[np.uint8]
