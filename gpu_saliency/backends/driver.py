@@ -3,6 +3,7 @@
 import ctypes
 import sys
 
+_NOT_INITIALIZED = 3  # CUDA_ERROR_NOT_INITIALIZED: what a forked child gets
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 _STUB_LIBRARY = 34  # CUDA_ERROR_STUB_LIBRARY: a toolkit's placeholder for the driver
 
@@ -26,6 +27,30 @@ def gpu_is_present() -> bool:
     """Say whether there is a GPU to try, even if it may turn out not to work."""
     library = _library()
     return library is not None and library.cuInit(0) not in (_NO_DEVICE, _STUB_LIBRARY)
+
+
+def problem_with(device: int) -> str | None:
+    """Return what keeps this process from a GPU, with the cure, or None if nothing does."""
+    library = _library()
+    code = _STUB_LIBRARY if library is None else library.cuInit(0)
+    if code == _STUB_LIBRARY:
+        return (
+            "no NVIDIA driver was found. Install one (a container also needs --gpus), "
+            "or use the auto backend"
+        )
+    if code == _NOT_INITIALIZED:
+        return (
+            "CUDA did not start, as happens in a process forked from one that has used it. Start "
+            "workers with the spawn method, such as DataLoader(multiprocessing_context='spawn')"
+        )
+    if code not in (0, _NO_DEVICE):
+        return f"the driver failed to start, with CUDA error {code}. Check that nvidia-smi works"
+    if device >= (count := gpu_count()):
+        return (
+            f"the driver sees {count} GPU{'' if count == 1 else 's'}, numbered from 0. "
+            "Check CUDA_VISIBLE_DEVICES and nvidia-smi"
+        )
+    return None
 
 
 def gpu_count() -> int:

@@ -38,7 +38,9 @@ class Batch:
     alpha: Array | None  # uint8, one a pixel
     layout: Array  # (N, 3) int64: first pixel, width, height
     host_layout: NDArray[np.int64]
+    windows: Array  # (N, 4) int32: the window of each whole image
     status: Array  # (N,) int32 of Status
+    shares: Array = None  # on a GPU, (blocks, 3) int32: image, part and number of parts
 
     def __len__(self) -> int:
         return len(self.host_layout)
@@ -77,6 +79,12 @@ def lay_out(images: Any) -> NDArray[np.int64]:
     layout[:, 1:] = sizes_of(images)
     np.cumsum(layout[:-1, 1] * layout[:-1, 2], out=layout[1:, 0])
     return layout
+
+
+def whole_windows(layout: NDArray[np.int64]) -> NDArray[np.int32]:
+    windows = np.zeros((len(layout), 4), np.int32)
+    windows[:, 2:] = layout[:, 1:]
+    return windows
 
 
 @dataclass(frozen=True)

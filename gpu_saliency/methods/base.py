@@ -68,9 +68,3 @@ class Method(ABC):
     @abstractmethod
     def find_objects(self, values: Array, *tables: Array) -> tuple[SalientObject, ...]:
         """Locate one image's objects from its (K,) values and object tables, on the host."""
-
-
-def whole_windows(backend: Backend, batch: Batch) -> Array:
-    windows = backend.xp.zeros((len(batch), 4), np.int32)
-    windows[:, 2:] = batch.layout[:, 1:]
-    return windows

@@ -8,7 +8,7 @@ import numpy as np
 from gpu_saliency.arrays import Array
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.tables import Batch, ColorModel
-from gpu_saliency.methods.base import Estimate, Method, whole_windows, within
+from gpu_saliency.methods.base import Estimate, Method, within
 from gpu_saliency.objects import SalientObject, colors_as_objects, group_colors
 
 
@@ -66,7 +66,7 @@ class Fasa(Method):
         ratings = backend.rate_colors(batch, histogram, model)
         # A flat image has no members, so nothing stretches its noise into an object.
         members = histogram.sums[:, :1].astype(np.float32)
-        members *= backend.has_structure(batch, whole_windows(backend, batch))
+        members *= backend.has_structure(batch, batch.windows)
         return Estimate(
             values=backend.stretch(ratings.saliency, members),
             members=members,

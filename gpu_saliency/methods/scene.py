@@ -9,7 +9,7 @@ import numpy as np
 from gpu_saliency.arrays import Array
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.tables import Affinity, Batch, Graph
-from gpu_saliency.methods.base import Estimate, Method, whole_windows, within
+from gpu_saliency.methods.base import Estimate, Method, within
 from gpu_saliency.objects import SalientObject, group_superpixels
 
 MAX_SUPERPIXELS = 2048
@@ -73,7 +73,7 @@ class Scene:
         self.backend, self.xp = backend, backend.xp
         self._status, self._solver_iterations = batch.status, method.solver_iterations
         self.windows = (
-            backend.find_pictures(batch) if method.ignore_bars else whole_windows(backend, batch)
+            backend.find_pictures(batch) if method.ignore_bars else batch.windows
         )
         self.working = backend.downscale(
             batch, self.windows, method.working_pixels, method.superpixels

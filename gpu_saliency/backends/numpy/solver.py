@@ -49,4 +49,4 @@ def _converge(x: Array, diagonal: Array, coupled: Array, target: Array, iteratio
         scaled = inverse * residual
         error, previous = residual @ scaled, error
         direction = scaled + error / previous * direction
-    return bool(error <= goal)
+    return bool(error <= goal < np.inf)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpu_saliency.arrays import Array, to_uint8
-from gpu_saliency.backends.tables import Batch, Status, lay_out
+from gpu_saliency.backends.tables import Batch, Status, lay_out, whole_windows
 
 
 def load(images: Any) -> Batch:
@@ -26,7 +26,8 @@ def load(images: Any) -> Batch:
             opacities.append(np.full(image.shape[0] * image.shape[1], 255, np.uint8))
     layout = lay_out(images)
     pixels = colors[0] if len(colors) == 1 else np.concatenate(colors)
-    return Batch(pixels, np.concatenate(opacities) if has_alpha else None, layout, layout, status)
+    alpha = np.concatenate(opacities) if has_alpha else None
+    return Batch(pixels, alpha, layout, layout, whole_windows(layout), status)
 
 
 def _as_rgb(image: Array) -> Array:

@@ -1,0 +1,61 @@
+"""The CUDA backend. Each operation's kernels are in the .cu file beside its launch code."""
+
+from typing import Any
+
+import numpy as np
+
+from gpu_saliency.backends.contract import Backend
+from gpu_saliency.backends.cuda import (
+    geodesics,
+    graph,
+    histogram,
+    paint,
+    ratings,
+    rows,
+    solver,
+    superpixels,
+    surround,
+    transfer,
+    windows,
+)
+from gpu_saliency.backends.cuda.launcher import Launcher
+
+
+class CudaBackend(Launcher, Backend):
+    batch_pixels = 2**25
+
+    def __init__(self, cupy: Any, device: int) -> None:
+        """Take a GPU, and prove by a kernel of ours and one of CuPy's that it works."""
+        super().__init__(cupy, device)
+        with cupy.cuda.Device(device):
+            total = cupy.zeros(1, np.int32)
+            self.launch("probe.probe", 1, 32, total)
+            if (total + 1).get()[0] != sum(range(32)) + 1:
+                raise RuntimeError("a test kernel gave a wrong answer")
+        properties = cupy.cuda.runtime.getDeviceProperties(device)
+        self.name = f"cuda:{device}"
+        self.description = (
+            f"{properties['name'].decode()}, {properties['totalGlobalMem'] / 2**30:.0f} GiB"
+        )
+
+    working_on = transfer.working_on
+    load = transfer.load
+    collect = transfer.collect
+    find_pictures = windows.find_pictures
+    has_structure = windows.has_structure
+    rate_colors = ratings.rate_colors
+    paint_bins = paint.paint_bins
+    downscale = superpixels.downscale
+    slic = superpixels.slic
+    surroundedness = surround.surroundedness
+    superpixel_means = superpixels.superpixel_means
+    paint_superpixels = paint.paint_superpixels
+    apply_alpha = paint.apply_alpha
+    connect = graph.connect
+    weigh = graph.weigh
+    solve = solver.solve
+    geodesic_sums = geodesics.geodesic_sums
+    contrast = graph.contrast
+    mean = rows.mean
+    stretch = rows.stretch
+    histogram = histogram.histogram

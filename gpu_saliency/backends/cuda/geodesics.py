@@ -1,0 +1,24 @@
+"""Launches geodesics.cu."""
+
+import numpy as np
+
+from gpu_saliency.arrays import Array
+from gpu_saliency.backends.cuda.launcher import Launcher, blocks_for
+from gpu_saliency.backends.tables import Graph
+
+_WARPS = 4
+_WAITING_WORDS = 64
+
+
+def geodesic_sums(
+    gpu: Launcher, graph: Graph, values: Array, sigma: Array, shortening: Array
+) -> Array:
+    images, rows, nodes = values.shape
+    sums = gpu.xp.empty(values.shape, np.float32)
+    gpu.launch(
+        "geodesics.geodesic_sums", (blocks_for(nodes, _WARPS), images), 32 * _WARPS,
+        graph.starts, graph.neighbors, graph.lengths, gpu.xp.ascontiguousarray(values),
+        sigma, shortening, nodes, graph.lengths.shape[1], rows, sums,
+        words=_WARPS * (nodes + _WAITING_WORDS),
+    )  # fmt: skip
+    return sums

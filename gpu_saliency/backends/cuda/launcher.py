@@ -1,0 +1,173 @@
+"""Compiles the .cu files, and checks each launch against the kernel's own signature.
+
+CuPy checks nothing: it passes a Python int as 64 bits, ignores strides and takes any dtype.
+"""
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from gpu_saliency.arrays import FLOAT_SLACK, Array
+from gpu_saliency.backends import constants
+from gpu_saliency.backends.tables import Side, Status
+
+SHARED_BYTES = 48 * 1024  # what every GPU gives a block without being asked for more
+
+_C_TYPES: dict[str, type[np.generic]] = {
+    "u8": np.uint8,
+    "short": np.int16,
+    "u16": np.uint16,
+    "int": np.int32,
+    "u32": np.uint32,
+    "i64": np.int64,
+    "u64": np.uint64,
+    "float": np.float32,
+    "Layout": np.int64,
+    "Source": np.int64,
+    "Share": np.int32,
+    "Window": np.int32,
+    "Grid": np.int32,
+}
+_NULL = np.uintp(0)
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, list):
+        return "{" + ", ".join(map(_literal, value)) + "}"
+    return f"{value!r}f" if isinstance(value, float) else str(int(value))
+
+
+def _definitions() -> str:
+    values = {
+        name: value.tolist() if isinstance(value, np.ndarray) else value
+        for name, value in vars(constants).items()
+        if name.isupper() and np.size(value) <= 16  # the look-up tables are uploaded instead
+    }
+    values["FLOAT_SLACK"] = FLOAT_SLACK
+    for flags in (Side, Status):
+        values |= {f"{flags.__name__.upper()}_{flag.name}": flag for flag in flags}
+    return "".join(f"#define {name} {_literal(value)}\n" for name, value in values.items())
+
+
+def _inlined(name: str) -> str:
+    """Put headers in place, because CuPy's cache would not notice a change in an included file."""
+    lines = resources.files(__package__).joinpath(name).read_text("utf-8").splitlines()
+    for index, line in enumerate(lines):
+        if included := re.fullmatch(r'#include "(.+)"', line):
+            lines[index] = f'{_inlined(included[1])}#line {index + 2} "{name}"'
+    return f'#line 1 "{name}"\n' + "\n".join(lines) + "\n"
+
+
+@functools.cache
+def read_source(stem: str) -> str:
+    return _definitions() + _inlined(f"{stem}.cu")
+
+
+def can_spill(stem: str) -> bool:
+    return "workspace(spill" in read_source(stem)
+
+
+def compile_options(spill: bool) -> tuple[str, ...]:
+    return "--std=c++17", f"-DSPILL={int(spill)}"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    scalar: Callable[[Any], Any]
+    array_type: np.dtype[Any] | None
+
+
+@functools.cache
+def signature(stem: str, name: str) -> tuple[Parameter, ...]:
+    declared = re.search(rf"__launch_bounds__\([^)]*\)\s+{name}\(([^)]*)\)", read_source(stem))
+    if declared is None:
+        raise LookupError(f"{stem}.cu has no kernel called {name}")
+    parameters = []
+    for text in declared[1].split(","):
+        words = [word for word in re.findall(r"\w+", text) if word != "const"]
+        kind = _C_TYPES[words[0]]
+        parameters.append(Parameter(words[-1], kind, np.dtype(kind) if "*" in text else None))
+    return tuple(parameters)
+
+
+class Launcher:
+    """One GPU's compiled kernels, and the tables that they share."""
+
+    xp: Any
+    device: int | None
+
+    def __init__(self, cupy: Any, device: int) -> None:
+        self.xp, self.device = cupy, device
+        self._kernels: dict[tuple[str, bool], Any] = {}
+        self._modules: dict[tuple[str, bool], Any] = {}
+        self.last_plan: Any = None  # see transfer.py
+        with cupy.cuda.Device(device) as selected:
+            self.multiprocessors = int(selected.attributes["MultiProcessorCount"])
+            self.lab_tables = cupy.asarray(
+                np.concatenate([constants.LAB_CURVE, constants.LINEAR_LIGHT])
+            )
+            cupy.cuda.get_current_stream().synchronize()  # any stream may read them from now on
+
+    def launch(
+        self,
+        kernel: str,
+        grid: int | tuple[int, ...],
+        threads: int,
+        *arguments: Any,
+        words: int = 0,
+        other_bytes: int = 128,
+    ) -> None:
+        """Queue "file.function" on the current stream, with `words` of workspace for each block.
+
+        The workspace is shared memory if it fits beside the kernel's `other_bytes`. If not, it is
+        global memory, given as a last parameter called `spill`, which the caller leaves out.
+        """
+        stem, _, name = kernel.partition(".")
+        blocks = grid if isinstance(grid, tuple) else (grid,)
+        parameters = signature(stem, name)
+        spill = 4 * words + other_bytes > SHARED_BYTES
+        if parameters[-1].name == "spill":
+            arguments += (self.xp.empty((blocks[0], words), np.int32) if spill else None,)
+        elif spill:
+            raise ValueError(f"{kernel} cannot hold {words} words")
+        if len(arguments) != len(parameters) or min(blocks) < 1:
+            raise TypeError(f"{kernel} was given {len(arguments)} arguments and the grid {blocks}")
+        checked = tuple(map(self._checked, parameters, arguments))
+        function = self._kernels.get((kernel, spill)) or self._compile(stem, name, spill)
+        function(blocks, (threads,), checked, shared_mem=0 if spill else 4 * words)
+
+    def _checked(self, parameter: Parameter, value: Array) -> Any:
+        if parameter.array_type is None:
+            return parameter.scalar(value)
+        if value is None:
+            return _NULL
+        if not (
+            isinstance(value, self.xp.ndarray)
+            and value.dtype == parameter.array_type
+            and value.flags.c_contiguous
+            and value.data.device_id == self.device
+        ):
+            raise TypeError(
+                f"{parameter.name} must be a contiguous {parameter.array_type} array "
+                f"on GPU {self.device}"
+            )
+        return value
+
+    def _compile(self, stem: str, name: str, spill: bool) -> Any:
+        if (stem, spill) not in self._modules:
+            self._modules[stem, spill] = self.xp.RawModule(
+                code=read_source(stem), options=compile_options(spill)
+            )
+        function = self._modules[stem, spill].get_function(name)
+        self._kernels[f"{stem}.{name}", spill] = function
+        return function
+
+
+def blocks_for(items: int, per_block: int) -> int:
+    return -(-items // per_block)

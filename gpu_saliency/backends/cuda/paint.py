@@ -1,0 +1,35 @@
+"""Launches paint.cu."""
+
+from gpu_saliency.arrays import Array
+from gpu_saliency.backends.cuda.launcher import Launcher, blocks_for
+from gpu_saliency.backends.tables import Batch, Histogram, Superpixels
+
+
+def paint_bins(
+    gpu: Launcher, batch: Batch, histogram: Histogram, values: Array, dtype: str
+) -> Array:
+    maps, capacity = gpu.xp.empty(batch.pixel_count, dtype), values.shape[2]
+    gpu.launch(
+        f"paint.paint_bins_{dtype}", len(batch.shares), 256,
+        histogram.pixel_bins, batch.layout, batch.shares, values, capacity, maps,
+        words=capacity,
+    )  # fmt: skip
+    return maps
+
+
+def paint_superpixels(
+    gpu: Launcher, batch: Batch, superpixels: Superpixels, values: Array, dtype: str
+) -> Array:
+    maps = gpu.xp.empty(batch.pixel_count, dtype)
+    gpu.launch(
+        f"paint.paint_superpixels_{dtype}", len(batch.shares), 256,
+        batch.pixels, batch.layout, batch.shares, gpu.lab_tables,
+        superpixels.grids, superpixels.centers, superpixels.areas,
+        values, values.shape[2], superpixels.cell_units, maps,
+    )  # fmt: skip
+    return maps
+
+
+def apply_alpha(gpu: Launcher, batch: Batch, maps: Array) -> None:
+    blocks = blocks_for(maps.size, 256)
+    gpu.launch(f"paint.apply_alpha_{maps.dtype}", blocks, 256, batch.alpha, maps.size, maps)

@@ -1,0 +1,96 @@
+"""Runs a backend's operations one after another, and brings every result to the host."""
+
+import dataclasses
+
+import numpy as np
+
+from gpu_saliency.arrays import to_host
+from gpu_saliency.backends import get_backend
+from gpu_saliency.backends.tables import ColorModel
+
+PAPER_MODEL = ColorModel(16, 1e6, 0.95, False, 0)
+DEFAULT_MODEL = ColorModel(16, 0.25, 1, True, 0.002)
+
+
+def fields(table):
+    values = {field.name: getattr(table, field.name) for field in dataclasses.fields(table)}
+    return {name: to_host(value) for name, value in values.items() if hasattr(value, "dtype")}
+
+
+def color_results(backend_name, images, bins=8, model=DEFAULT_MODEL):
+    backend = get_backend(backend_name)
+    batch = backend.load(images)
+    histogram = backend.histogram(batch, bins)
+    palette = np.random.default_rng(0).random((len(images), 1, bins**3), np.float32)
+    results = fields(histogram) | fields(backend.rate_colors(batch, histogram, model))
+    results["structure"] = to_host(backend.has_structure(batch, batch.windows))
+    for dtype in ("uint8", "float32"):
+        painted = backend.paint_bins(batch, histogram, backend.xp.asarray(palette), dtype)
+        results[f"painted {dtype}"] = to_host(painted)
+    return results
+
+
+def edges(graph, values):
+    """Join the parts of a table of edges that are in use."""
+    counts = to_host(graph.starts)[:, -1]
+    return np.concatenate([row[:count] for row, count in zip(to_host(values), counts, strict=True)])
+
+
+def superpixel_results(backend_name, images, pixels=19_200, cells=300, compactness=25):
+    backend = get_backend(backend_name)
+    xp, count = backend.xp, len(images)
+    batch = backend.load(images)
+    windows = backend.find_pictures(batch)
+    working = backend.downscale(batch, windows, pixels, cells)
+    superpixels = backend.slic(working, compactness, 3)
+    surrounded = backend.surroundedness(working)
+    present = xp.minimum(superpixels.areas, 1)
+    random = xp.asarray(np.random.default_rng(0).random((count, 2, cells), np.float32)) * present
+    palette = xp.ascontiguousarray(random[:, :1])
+
+    def each_image(number):
+        return xp.full((count, 1, 1), number, np.float32)
+
+    results = {
+        "windows": windows,
+        "surroundedness": surrounded,
+        "means": backend.superpixel_means(superpixels, surrounded),
+        "contrast": backend.contrast(superpixels, random, 0.4),
+        "mean": backend.mean(random, present),
+        "stretch": backend.stretch(random, present),
+        "painted uint8": backend.paint_superpixels(batch, superpixels, palette, "uint8"),
+        "painted float32": backend.paint_superpixels(batch, superpixels, palette, "float32"),
+    }
+    plain, wide = (
+        backend.connect(superpixels, False, False),
+        backend.connect(superpixels, True, True),
+    )
+    results["geodesics"] = backend.geodesic_sums(plain, random, each_image(3), each_image(0.5))
+    for name, graph, power in (("plain", plain, 2), ("wide", wide, 1)):
+        affinity = backend.weigh(graph, each_image(0), each_image(0.1), power, 0.01)
+        diagonals = affinity.degrees + 0.1 * present + random
+        results |= {
+            f"{name} starts": graph.starts,
+            f"{name} neighbors": edges(graph, graph.neighbors),
+            f"{name} lengths": edges(graph, graph.lengths),
+            f"{name} statistics": graph.statistics,
+            f"{name} weights": edges(graph, affinity.weights),
+            f"{name} solved": backend.solve(affinity, diagonals, 0.9, random, 500, batch.status),
+        }
+    results["status"] = batch.status
+    hosted = {name: to_host(result) for name, result in results.items()}
+    return fields(working) | fields(superpixels) | hosted
+
+
+def assert_same(found, expected):
+    """Integers and painted maps are equal. Floats agree to rounding, and NaN never passes."""
+    assert found.keys() == expected.keys()
+    for name, wanted in expected.items():
+        if wanted.dtype.kind != "f" or name.startswith("painted"):
+            np.testing.assert_array_equal(found[name], wanted, name, strict=True)
+        elif wanted.size:
+            assert found[name].dtype == wanted.dtype, name
+            tolerance = 2e-5 * np.abs(wanted).max()
+            np.testing.assert_allclose(
+                found[name], wanted, 2e-4, tolerance, equal_nan=False, err_msg=name
+            )
