@@ -44,13 +44,16 @@ def objection(path: str, new: Mark, *, recorded: bool, overwrite: bool) -> str |
 
     ``recorded`` says that the manifest gives this name to this input.
     """
-    if not storage.exists(path):
+    try:
+        head = storage.read_bytes(path, _HEAD_BYTES)
+    except FileNotFoundError:
+        broken_link = not storage.is_url(path) and storage.exists(path)
+        return f"{path} is a broken link, which is never replaced" if broken_link else None
+    except OSError as error:
+        return f"{path} cannot be checked ({error.strerror or error}), so it is not replaced"
+    if recorded and not head:  # What a power cut leaves of a new file.
         return None
-    old = read_mark(path)
-    if old is None:
-        found = storage.stamp(path)
-        if recorded and found and found.size == 0:  # What a power cut leaves of a new file.
-            return None
+    if (old := parse_mark(head)) is None:
         return f"{path} was not written by gpu-saliency, so it is never replaced"
     if recorded or overwrite or old == new:
         return None

@@ -82,10 +82,11 @@ def run(
 
     Examples
     --------
+    >>> import tempfile
     >>> from PIL import Image
-    >>> folder = getfixture("tmp_path")
-    >>> Image.fromarray(data.chelsea()).save(folder / "cat.jpg")
-    >>> run([str(folder)], str(folder / "out"), Settings(gs.Fasa()), backends=["numpy"]).done
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     Image.fromarray(data.chelsea()).save(f"{folder}/cat.jpg")
+    ...     run([folder], f"{folder}/out", Settings(gs.Fasa()), backends=["numpy"]).done
     1
     """
     kinds = _check_kinds(save)
@@ -153,10 +154,10 @@ class _Dispatcher:
     def run(self, jobs: Spool[Job]) -> None:
         self._started = time.monotonic()
         self._weight_done = self._weight = 0
-        remote = storage.is_url(self.template.out)
+        remote = False  # A request for each image. A shard needs only a few.
         for job in jobs:
             self._weight += job.weight
-            remote = remote or storage.is_url(job.path)
+            remote |= not job.is_shard and any(map(storage.is_url, (job.path, self.template.out)))
         self.pool.scale(len(jobs), remote)
 
         suspects: list[Job] = []

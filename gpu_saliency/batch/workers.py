@@ -29,7 +29,18 @@ _MOST_PROCESSES_PER_GPU = 8
 # Tasks under way for each core. The ones that do not compute wait for a disk or a network.
 _LOCAL_DEPTH = 2
 _REMOTE_DEPTH = 8
-_SINGLE_THREADED = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+# The user's own values come first.
+WORKER_ENVIRONMENT = {
+    # The workers already fill the cores.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    # Or glibc gives each image's memory back to the system, and faults it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+    "MALLOC_TOP_PAD_": str(64 << 20),
+}
 
 
 class LocalPool:
@@ -99,7 +110,7 @@ class _Process:
         self._futures: dict[int, Future[Any]] = {}
         self._numbers = itertools.count()
         self._lock = threading.Lock()
-        environment = dict.fromkeys(_SINGLE_THREADED, "1") | dict(os.environ)
+        environment = WORKER_ENVIRONMENT | dict(os.environ)
         environment["PYTHONPATH"] = os.pathsep.join(sys.path)
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],

@@ -19,7 +19,7 @@ class Display:
 
     def __init__(self) -> None:
         self.summary = Summary()
-        self._last_line = time.monotonic()
+        self._last_line = -float("inf")
         self._bar = None
         console = Console(stderr=True)
         if sys.stderr.isatty() and console.is_interactive:
@@ -52,7 +52,7 @@ class Display:
             )
         elif not working:
             say(summary.phase)
-        elif time.monotonic() - self._last_line >= _LINE_SECONDS:
+        elif summary.inputs and time.monotonic() - self._last_line >= _LINE_SECONDS:
             self._last_line = time.monotonic()
             say(f"{int(100 * summary.fraction)}%: {_pace(summary)}")
 

@@ -21,6 +21,7 @@ from gpu_saliency.extras import MissingExtraError, require
 _URL = re.compile(r"[a-z][a-z0-9+]+://")
 # What object stores, web servers and other file systems call the thing that changes with a file.
 _VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "updated")
+_BLOCK_BYTES = 16 << 20
 
 
 class Stamp(NamedTuple):
@@ -129,16 +130,14 @@ class Listings:
     """Tells the sizes of many files. An object store is asked once a folder, not once a file."""
 
     def __init__(self) -> None:
-        self.sizes = functools.lru_cache(maxsize=8)(_list_sizes)
+        self._sizes = functools.lru_cache(maxsize=8)(_list_sizes)
 
     def size(self, path: str) -> int | None:
         if is_url(path):
             folder, _, name = path.rpartition("/")
-            return self.sizes(folder).get(name)
-        try:
-            return os.lstat(path).st_size
-        except OSError:
-            return None
+            return self._sizes(folder).get(name)
+        found = stamp(path)
+        return found.size if found else None
 
 
 def _list_sizes(folder: str) -> dict[str, int]:
@@ -153,7 +152,7 @@ def open_file(path: str) -> Iterator[IO[bytes]]:
     """Open a file to read it in order."""
     if is_url(path):
         with _remote(path) as (filesystem, inner):
-            file = filesystem.open(inner, "rb")
+            file = filesystem.open(inner, "rb", block_size=_BLOCK_BYTES)
     else:
         file = open(path, "rb")  # noqa: SIM115
     with file:
@@ -235,9 +234,9 @@ def _remote(url: str) -> Iterator[tuple[Any, str]]:
     except ImportError as error:
         require("s3fs", "remote")
         raise MissingExtraError(f"{url} needs another package: {error}") from error
-    except OSError:
-        raise
-    except Exception as error:  # Each store's client has its own, such as for missing keys.
+    except FileNotFoundError as error:
+        raise FileNotFoundError(f"{url} is not there ({error})") from error
+    except Exception as error:  # Each store's client has its own, and few name the URL.
         raise OSError(f"{url}: {error}") from error
 
 

@@ -1,0 +1,233 @@
+"""What a run writes for each image, and what it says."""
+
+import dataclasses
+import json
+import os
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gpu_saliency as gs
+from gpu_saliency.backends import get_backend
+from gpu_saliency.batch import work
+from gpu_saliency.batch.runner import Summary
+from gpu_saliency.cli import progress
+from gpu_saliency.cli.run import _parse_devices
+from tests.batch.support import (
+    all_lines,
+    assert_complete,
+    encoded,
+    expected_map,
+    files_in,
+    make,
+    newest_lines,
+    numbered,
+    picture,
+    pixels_of,
+)
+
+
+def test_maps_equal_the_librarys_on_every_backend(run, photos, out, backend):
+    for seed, size in enumerate([(64, 48), (1, 1), (1, 40), (33, 21), (20, 50)]):
+        make(photos, f"{seed}.png", first_seed=seed, size=size)
+    said = run(photos, "-o", out, "--backend", backend)
+    for source in photos.iterdir():
+        with Image.open(out / source.name) as written:
+            assert written.mode == "L"
+            np.testing.assert_array_equal(written, expected_map(source, backend=backend))
+    assert f"Backend: {get_backend(backend).name}" in said
+    assert "Slowest stage: " in said
+
+
+def test_every_kind_of_output_and_the_manifests_line(run, photos, out):
+    source = make(photos, "a/1.png") / "a/1.png"
+    run(photos, "-o", out, "--save", "overlay,map", "--save", "mask, cutout", "--set", "bins=6")
+    (line,) = all_lines(out)
+    outputs = {
+        "map": "a/1.png",
+        "mask": "a/1.mask.png",
+        "cutout": "a/1.cutout.png",
+        "overlay": "a/1.overlay.png",
+    }
+    method = gs.Fasa(bins=6)
+    objects = [
+        dataclasses.asdict(found) for found in gs.detect(source, method, backend="numpy").objects
+    ]
+    assert line.pop("time") == pytest.approx(source.stat().st_mtime, abs=3600)
+    assert line == {
+        "format": "gpu-saliency",
+        "version": 1,
+        "input": str(source),
+        "status": "ok",
+        "error": None,
+        "outputs": outputs,
+        "width": 64,
+        "height": 48,
+        "full_width": 64,
+        "full_height": 48,
+        "objects": json.loads(json.dumps(objects)),
+        "backend": "numpy",
+        "settings": {
+            "method": "fasa",
+            "parameters": dataclasses.asdict(method),
+            "max_size": None,
+            "exif": True,
+        },
+        "name": "a/1",
+        "input_size": source.stat().st_size,
+        "input_stamp": str(source.stat().st_mtime_ns),
+        "output_sizes": {kind: (out / name).stat().st_size for kind, name in outputs.items()},
+        "shard": None,
+    }
+    square = picture(0)[..., 1] == 30
+    np.testing.assert_array_equal(pixels_of(out / "a/1.mask.png"), square * 255)
+    cutout = pixels_of(out / "a/1.cutout.png")
+    np.testing.assert_array_equal(cutout[..., 3], square * 255)
+    np.testing.assert_array_equal(cutout[square, :3], picture(0)[square])
+    assert pixels_of(out / "a/1.overlay.png").shape == (48, 64, 3)
+    with Image.open(out / "a/1.png") as written:
+        assert written.text["Software"].startswith("gpu-saliency version=1 ")
+
+
+def test_save_none_gives_boxes_and_paints_nothing(run, photos, out, monkeypatch):
+    dtypes, analyze = [], work.analyze
+    monkeypatch.setattr(
+        work, "analyze", lambda *a, **k: dtypes.append(k["dtype"]) or analyze(*a, **k)
+    )
+    run(make(photos, "1.png"), "-o", out, "--save", "none")
+    rows, columns = np.nonzero(picture(0)[..., 1] == 30)
+    box = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+    assert all_lines(out)[0]["objects"][0]["box"] == pytest.approx(box, abs=1)
+    assert (files_in(out), dtypes) == (set(), [None])
+
+
+def test_with_max_size_the_boxes_are_on_the_maps_grid(run, photos, out):
+    run(make(photos, "1.jpg", size=(640, 480)), "-o", out, "--max-size", 80)
+    (line,) = all_lines(out)
+    assert [line[key] for key in ("width", "height", "full_width", "full_height")] == [
+        80,
+        60,
+        640,
+        480,
+    ]
+    assert pixels_of(out / "1.png").shape == (60, 80)
+    rows, columns = np.nonzero(picture(0, (640, 480))[..., 1] == 30)
+    box = np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]) / 8
+    assert line["objects"][0]["box"] == pytest.approx(box, abs=2)
+
+
+@pytest.mark.parametrize(("option", "shape"), [("--exif", (64, 48)), ("--no-exif", (48, 64))])
+def test_exif_orientation(run, photos, out, option, shape):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    photos.mkdir()
+    (photos / "1.jpg").write_bytes(encoded(0, exif=exif))
+    run(photos, "-o", out, option)
+    assert pixels_of(out / "1.png").shape == shape
+
+
+def test_bad_files_are_named_and_the_others_are_done(run, photos, out):
+    make(photos, "good.jpg")
+    (photos / "empty.jpg").touch()
+    (photos / "cut.jpg").write_bytes(encoded(1)[:-150])
+    (photos / "link.jpg").symlink_to("nowhere")
+    os.mkfifo(photos / "pipe.jpg")
+    header = b"IHDR" + struct.pack(">IIBB3x", 20_000, 20_000, 8, 0)
+    huge = b"\x89PNG\r\n\x1a\n\0\0\0\x0d" + header + zlib.crc32(header).to_bytes(4)
+    (photos / "huge.png").write_bytes(huge + b"\0\0\0\x10IDAT")
+    os.truncate(photos / "huge.png", 2**40)  # Sparse, and far too large to read ahead.
+    said = run(photos, "-o", out, status=1)
+    (photos / "huge.png").unlink()
+    causes = {
+        "empty.jpg": "empty",
+        "cut.jpg": "truncated",
+        "link.jpg": "No such file",
+        "pipe.jpg": "not a regular file",
+        "huge.png": "too large",
+    }
+    for name, cause in causes.items():
+        line = newest_lines(out)[str(photos / name)]
+        assert (line["status"], line["outputs"]) == ("error", {})
+        assert cause in line["error"]
+        assert f"{photos / name}: {line['error']}" in said
+    assert files_in(out) == {"good.png"}
+    assert "1 image done, 5 failed" in said
+
+
+def test_an_image_whose_solve_fails_is_an_error(run, photos, out):
+    make(photos, "1.jpg")
+    run(photos, "-o", out, "--method", "fusion", "--set", "solver_iterations=1", status=1)
+    assert "converge" in all_lines(out)[0]["error"]
+
+
+def test_gpu_batches_are_sized_in_pixels_and_lack_of_memory_fails_one_image(
+    run, photos, out, monkeypatch
+):
+    class Gpu:
+        name, on_gpu, batch_pixels = "cuda:0", True, 3 * 64 * 48
+
+    batches, analyze = [], work.analyze
+
+    def analyze_in_little_memory(images, method, backend, **options):
+        batches.append(len(images))
+        if any(image.shape[1] == 65 for image in images):
+            raise MemoryError("no room")
+        return analyze(images, method, get_backend("numpy"), **options)
+
+    monkeypatch.setattr(work, "get_backend", lambda name: Gpu)
+    monkeypatch.setattr(work, "analyze", analyze_in_little_memory)
+    make(numbered(photos, 20), "001.jpg", size=(65, 48))
+    assert "001.jpg: out of memory" in run(photos, "-o", out, status=1)
+    assert (max(batches), len(files_in(out))) == (3, 19)
+    make(photos, "001.jpg")
+    run(photos, "-o", out)
+    assert_complete(out, 20)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--save", "map,boxes"], "Cannot save 'boxes'"),
+        (["--save", "map,none"], "none alone"),
+        (["--shard", "4/4"], "from 0 to N-1"),
+        (["--shard", "1"], "I/N"),
+        (["--method", "magic"], "Unknown method"),
+        (["--set", "bins=0"], "bins"),
+        (["--backend", "tpu"], "Unknown backend"),
+        (["--devices", "0"], "cannot go with --backend numpy"),
+        (["--backend", "auto", "--devices", "gpu"], "GPU numbers"),
+        (["--cluster", "tcp://127.0.0.1:1", "--workers", "2"], "neither"),
+        (["--out", ""], "empty"),
+        (["nothing"], "no file or folder nothing"),
+        (["nothing/*.jpg"], "Nothing matches"),
+    ],
+)
+def test_a_bad_call_is_refused_and_writes_nothing(run, photos, out, options, message):
+    assert message in run(make(photos, "1.jpg"), "-o", out, *options, status=2)
+    assert not out.exists()
+
+
+def test_an_output_folder_that_is_a_file_is_refused(run, photos):
+    assert "is a file" in run(make(photos, "1.jpg"), "-o", photos / "1.jpg", status=2)
+
+
+def test_devices(monkeypatch):
+    monkeypatch.setattr("gpu_saliency.backends.gpu_count", lambda: 3)
+    assert _parse_devices("all", "auto") == ["cuda:0", "cuda:1", "cuda:2"]
+    assert _parse_devices("2, 0,2", "cuda") == ["cuda:2", "cuda:0"]
+
+
+def test_progress_without_a_terminal_is_plain_lines(monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    with progress.Display() as display:
+        display.update(Summary("Working", inputs=6000, fraction=0.25, done=1500, seconds=30))
+    assert capsys.readouterr() == ("", "25%: 1,500 images, 50.0/s, 1 min 30 s left\n")
+
+
+def test_every_format_that_pillow_opens(run, shared_data, out):
+    said = run(shared_data / "formats", "-o", out, "--max-size", 64, status=1)
+    assert "206 images done, 3 failed" in said
+    assert len(files_in(out)) == 206
