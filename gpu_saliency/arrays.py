@@ -58,7 +58,7 @@ def like(array: Array, template: Array) -> Array:
     if device_index(array) == device_index(template):
         return array
     with template.device:
-        moved = type(template)(array.shape, array.dtype)
+        moved = np.zeros_like(template, array.dtype, "C", shape=array.shape)  # CuPy takes this over
         moved.set(np.ascontiguousarray(to_host(array)))
     return moved
 

@@ -9,7 +9,7 @@ CURVE_BITS = 15  # the scale of "opponent" values: f(Y), f(X) - f(Y) and f(Y) - 
 LAB_UNITS = 8  # steps of a working image's value in one Lab unit
 CHROMA_OFFSET = 128  # added to a working image's a and b, to keep them positive
 BIN_SHIFT = 24
-COLOR_UNITS = 64  # steps of a bin's colour in one Lab unit
+COLOR_UNITS = 128  # steps of a bin's colour in one Lab unit; squared distances fit 31 bits
 
 FLAT_BLOCK = 8
 FLAT_SPAN = 8  # noise and JPEG artefacts move a block's mean by less; a faint photo by twice that

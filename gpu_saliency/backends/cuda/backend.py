@@ -6,6 +6,7 @@ import numpy as np
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.cuda import (
+    features,
     geodesics,
     graph,
     histogram,
@@ -56,6 +57,9 @@ class CudaBackend(Launcher, Backend):
     solve = solver.solve
     geodesic_sums = geodesics.geodesic_sums
     contrast = graph.contrast
+    roughness = features.roughness
+    weigh_features = features.weigh_features
+    similar_means = features.similar_means
     mean = rows.mean
     stretch = rows.stretch
     histogram = histogram.histogram

@@ -52,8 +52,10 @@ DEVICE Color median_color(const Lines lines) {
   return median;
 }
 
-// The first line of picture after a bar, or 0. Warps take lines in turn until theirs leave the bar.
-DEVICE int bar_depth(const Lines lines, const Color& color) {
+struct Bar { int depth; bool is_sharp; };
+
+// Warps take lines in turn until theirs leave the bar. A depth of 0 means that there is none.
+DEVICE Bar measure_bar(const Lines lines, const Color& color) {
   const int none = 1 << 20, last = lines.count * BAR_MOST / 100;
   int bar_end = none, picture = none;
   for (int line = warp_index(); line <= min(last, bar_end + BAR_RINGING) && picture == none;
@@ -64,19 +66,23 @@ DEVICE int bar_depth(const Lines lines, const Color& color) {
   }
   bar_end = block_reduce<THREADS>(bar_end, Least());
   picture = block_reduce<THREADS>(picture, Least());
-  return bar_end >= 2 && picture != none && picture - bar_end <= BAR_RINGING ? picture : 0;
+  if (bar_end < 2 || bar_end == none) return {};
+  return picture - bar_end <= BAR_RINGING ? Bar{picture, true} : Bar{bar_end, false};
 }
 
 // Every thread of the block takes the same path through this.
 DEVICE int2 between_bars(const Lines lines) {
   const int2 all = make_int2(0, lines.count);
   const Color color = median_color(lines);
-  const int near = bar_depth(lines, color), far = near ? bar_depth(lines.reversed(), color) : 0;
-  const int start = near + BAR_MARGIN, stop = lines.count - far - BAR_MARGIN;
-  if (!far || 100 * abs(near - far) > max(BAR_MISMATCH * lines.count, 100) || start >= stop) return all;
+  const Bar near = measure_bar(lines, color);
+  const Bar far = near.depth ? measure_bar(lines.reversed(), color) : Bar{};
+  const int start = near.depth + BAR_MARGIN, stop = lines.count - far.depth - BAR_MARGIN;
+  const bool matching = 100 * abs(near.depth - far.depth) <= max(BAR_MISMATCH * lines.count, 100);
+  if (!(far.depth && matching && (near.is_sharp || far.is_sharp) && start < stop)) return all;
   const Lines edges = lines.crosswise(start, stop);
-  const int plainest = max(edges.percent_matching(0, color), edges.percent_matching(edges.count - 1, color));
-  return plainest >= BAR_SHARE ? all : make_int2(start, stop);
+  const int one = edges.percent_matching(0, color);
+  const int other = edges.percent_matching(edges.count - 1, color);
+  return min(one, other) >= BAR_SHARE ? all : make_int2(start, stop);
 }
 
 // A block for each image.

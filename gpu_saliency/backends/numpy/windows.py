@@ -37,27 +37,28 @@ def _between_bars(image: Array) -> tuple[int, int]:
     height = len(image)
     first_row = image[0, _samples(image.shape[1])]
     color = np.sort(first_row, axis=0)[len(first_row) // 2].astype(np.int16)
-    top = _bar_depth(image, color)
-    bottom = top and _bar_depth(image[::-1], color)
+    top, top_is_sharp = _bar_depth(image, color)
+    bottom, bottom_is_sharp = _bar_depth(image[::-1], color) if top else (0, False)
     start, stop = top + BAR_MARGIN, height - bottom - BAR_MARGIN
-    if not bottom or 100 * abs(top - bottom) > max(BAR_MISMATCH * height, 100) or start >= stop:
+    matching = bottom > 0 and 100 * abs(top - bottom) <= max(BAR_MISMATCH * height, 100)
+    # One sharp end is enough, since a dark picture can fade into a black bar.
+    if not (matching and (top_is_sharp or bottom_is_sharp) and start < stop):
         return 0, height
     # A plain ground goes on beside its object, and a bar does not.
     edges = image[start:stop, [0, -1]].swapaxes(0, 1)
-    if (_percent_matching(edges, color) >= BAR_SHARE).any():
+    if _percent_matching(edges, color).min() >= BAR_SHARE:
         return 0, height
     return start, stop
 
 
-def _bar_depth(image: Array, color: Array) -> int:
-    """Return the first row of picture below a bar, or 0 if there is no bar."""
+def _bar_depth(image: Array, color: Array) -> tuple[int, bool]:
+    """Return the rows in a bar at the top, or 0, and whether it ends in a row of half picture."""
     if _percent_matching(image[:2], color).min() < BAR_SHARE:
-        return 0
+        return 0, False
     matching = _percent_matching(image[: len(image) * BAR_MOST // 100 + 1], color)
-    picture = np.flatnonzero(matching < 50)
-    if len(picture) == 0 or picture[0] - np.argmax(matching < BAR_SHARE) > BAR_RINGING:
-        return 0
-    return int(picture[0])
+    end = int(np.argmax(matching < BAR_SHARE))
+    picture = np.flatnonzero(matching[end : end + BAR_RINGING + 1] < 50)
+    return (end + int(picture[0]), True) if len(picture) else (end, False)
 
 
 def _samples(length: int) -> Array:

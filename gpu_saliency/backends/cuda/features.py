@@ -1,0 +1,44 @@
+"""Launches features.cu."""
+
+import numpy as np
+
+from gpu_saliency.arrays import Array
+from gpu_saliency.backends.cuda.launcher import Launcher, blocks_for
+from gpu_saliency.backends.tables import Affinity, Graph, WorkingImages
+
+_NODES_PER_BLOCK = 32
+_ROWS_PER_BLOCK = 4
+
+
+def roughness(gpu: Launcher, working: WorkingImages) -> Array:
+    images, _, pixels = working.lab.shape
+    planes = gpu.xp.empty((images, 2, pixels), np.uint8)
+    gpu.launch(
+        "features.roughness", (blocks_for(pixels, 256), images), 256,
+        working.lab, working.grids, pixels, planes,
+    )  # fmt: skip
+    return planes
+
+
+def weigh_features(gpu: Launcher, graph: Graph, features: Array, floor: float) -> Affinity:
+    (images, dimensions, nodes), capacity = features.shape, graph.lengths.shape[1]
+    weights = gpu.xp.empty((images, capacity), np.float32)
+    degrees = gpu.xp.empty((images, 1, nodes), np.float32)
+    gpu.launch(
+        "features.weigh_features", (blocks_for(nodes, _NODES_PER_BLOCK), images), 256,
+        graph.starts, graph.neighbors, gpu.xp.ascontiguousarray(features),
+        dimensions, nodes, capacity, floor, weights, degrees,
+    )  # fmt: skip
+    return Affinity(graph, weights, degrees)
+
+
+def similar_means(gpu: Launcher, features: Array, values: Array, members: Array) -> Array:
+    images, rows, nodes = values.shape
+    means = gpu.xp.empty(values.shape, np.float32)
+    grid = blocks_for(nodes, _NODES_PER_BLOCK), images, blocks_for(rows, _ROWS_PER_BLOCK)
+    gpu.launch(
+        "features.similar_means", grid, 256,
+        *map(gpu.xp.ascontiguousarray, (features, values, members)),
+        features.shape[1], rows, nodes, means,
+    )  # fmt: skip
+    return means

@@ -1,0 +1,85 @@
+"""Bugs planted in the shipped kernels and methods, to prove that the stand-ins for a GPU can fail."""
+
+import numpy as np
+import pytest
+
+import gpu_saliency as gs
+from gpu_saliency.methods.scene import Scene
+from tests.operations import assert_same, color_results, superpixel_results
+from tests.scenes import photo
+from tests.simulator import KernelError
+
+IMAGES = [photo(0, 301, 37), photo(1, 45, 33)]
+
+
+def colors(backend):
+    return color_results(backend, IMAGES)
+
+
+def superpixels(backend):
+    return superpixel_results(backend, IMAGES, pixels=4096, cells=100)
+
+
+def plant(simulate, right, wrong):
+    simulate(edit=lambda source: source.replace(right, wrong))
+
+
+@pytest.mark.parametrize(
+    ("results", "right", "wrong"),
+    [
+        (colors, "__syncthreads();  // the tile is whole", ""),
+        (
+            colors,
+            "atomicAdd(tile + i * capacity + bin, sums[i])",
+            "tile[i * capacity + bin] += sums[i]",
+        ),
+        (colors, "first + 16 <= pixel_count", "first < pixel_count"),
+        (
+            colors,
+            "i < 5 * capacity; i += THREADS) tile[i] = 0",
+            "i < capacity; i += THREADS) tile[i] = 0",
+        ),
+        (superpixels, "__syncthreads();  // the direction is whole", ""),
+        (superpixels, "__syncwarp();  // and all changes", "//"),
+    ],
+    ids=["barrier", "atomic", "overrun", "uncleared", "solver barrier", "warp barrier"],
+)
+def test_the_checker_catches_a_memory_fault(simulate, results, right, wrong):
+    plant(simulate, right, wrong)
+    with pytest.raises(KernelError, match=r"\.cuh?:\d+"):
+        results("cuda")
+
+
+@pytest.mark.parametrize(
+    ("results", "right", "wrong"),
+    [
+        (colors, "(width + 30) / 16", "(width + 15) / 16"),
+        (superpixels, "unsettled = __syncthreads_or(changed)", "unsettled = !__syncthreads_or(1)"),
+    ],
+    ids=["missed pixels", "early stop"],
+)
+def test_the_comparison_catches_a_wrong_answer(simulate, results, right, wrong):
+    plant(simulate, right, wrong)
+    with pytest.raises((AssertionError, KernelError)):
+        assert_same(results("cuda"), results("numpy"))
+
+
+def test_the_stand_in_refuses_a_host_array_in_a_method(simulate, monkeypatch):
+    simulate(checked=False)
+    monkeypatch.setattr(
+        Scene, "above_mean", lambda scene, values: values * np.ones(300, np.float32)
+    )
+    with pytest.raises(TypeError):
+        gs.saliency(IMAGES, backend="cuda")
+
+
+def test_the_stand_in_counts_a_hidden_wait(simulate, monkeypatch):
+    cupy = simulate(checked=False)
+    gs.saliency(IMAGES, backend="cuda")
+    stretch = Scene.stretch
+    monkeypatch.setattr(
+        Scene, "stretch", lambda scene, values: stretch(scene, values) if values.any() else values
+    )
+    cupy.syncs.clear()
+    gs.saliency(IMAGES, backend="cuda")
+    assert len(cupy.syncs) == 3
