@@ -1,0 +1,40 @@
+"""The Numba backend: compiled twins of the NumPy operations that take the time."""
+
+import numba
+
+from gpu_saliency.backends.numba import (
+    geodesics,
+    graph,
+    histogram,
+    paint,
+    ratings,
+    rows,
+    solver,
+    superpixels,
+    surround,
+    windows,
+)
+from gpu_saliency.backends.numpy import NumpyBackend
+
+
+class NumbaBackend(NumpyBackend):
+    name = "numba"
+    description = f"Numba {numba.__version__} on the CPU"
+
+    find_pictures = staticmethod(windows.find_pictures)
+    has_structure = staticmethod(windows.has_structure)
+    rate_colors = staticmethod(ratings.rate_colors)
+    paint_bins = staticmethod(paint.paint_bins)
+    downscale = staticmethod(superpixels.downscale)
+    slic = staticmethod(superpixels.slic)
+    surroundedness = staticmethod(surround.surroundedness)
+    superpixel_means = staticmethod(superpixels.superpixel_means)
+    paint_superpixels = staticmethod(paint.paint_superpixels)
+    connect = staticmethod(graph.connect)
+    weigh = staticmethod(graph.weigh)
+    solve = staticmethod(solver.solve)
+    geodesic_sums = staticmethod(geodesics.geodesic_sums)
+    contrast = staticmethod(graph.contrast)
+    mean = staticmethod(rows.mean)
+    stretch = staticmethod(rows.stretch)
+    histogram = staticmethod(histogram.histogram)

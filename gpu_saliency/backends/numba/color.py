@@ -1,0 +1,64 @@
+"""sRGB to CIE Lab (D65) in fixed point."""
+
+from typing import Any
+
+import numpy as np
+
+from gpu_saliency.arrays import Array
+from gpu_saliency.backends.constants import (
+    CURVE_BITS,
+    LAB_CURVE,
+    LAB_GAINS,
+    LAB_UNITS,
+    LINEAR_LIGHT,
+    XYZ_MATRIX,
+    XYZ_SHIFT,
+)
+from gpu_saliency.backends.numba.compiler import inlined
+from gpu_saliency.backends.numba.lanes import keep_scalar, load, spread
+from gpu_saliency.backends.numpy.color import LAB_OFFSETS
+
+COLOR_LANES = 16  # pixels converted at once. Rows of pixels are padded by this much.
+FIXED_OFFSETS = LAB_OFFSETS * LAB_UNITS
+_FIXED_GAINS = LAB_GAINS * LAB_UNITS
+
+# What each level of each channel adds to X, Y and Z. X and Y share a word, to save three look-ups.
+_SHARES = XYZ_MATRIX[:, :, None].astype(np.uint64) * LINEAR_LIGHT
+_SHARES[:, 0] += 1 << (XYZ_SHIFT - 1)
+_RED_XY, _GREEN_XY, _BLUE_XY = _SHARES[0] | _SHARES[1] << 32
+_RED_Z, _GREEN_Z, _BLUE_Z = _SHARES[2].astype(np.uint32)
+
+
+@inlined
+def apply_curves(rgb: Array, curves: Array) -> None:
+    """Put f(X), f(Y) and f(Z) of a run of pixels in three rows."""
+    for pixel in range(len(rgb) // 3):
+        keep_scalar()
+        red = rgb[np.uintp(3 * pixel)]
+        green = rgb[np.uintp(3 * pixel + 1)]
+        blue = rgb[np.uintp(3 * pixel + 2)]
+        xy = _RED_XY[red] + _GREEN_XY[green] + _BLUE_XY[blue]
+        z = _RED_Z[red] + _GREEN_Z[green] + _BLUE_Z[blue]
+        curves[0, pixel] = LAB_CURVE[np.uint32(xy) >> XYZ_SHIFT]
+        curves[1, pixel] = LAB_CURVE[xy >> (32 + XYZ_SHIFT)]
+        curves[2, pixel] = LAB_CURVE[np.uint32(z) >> XYZ_SHIFT]
+
+
+@inlined
+def opponents(curves: Array, first: int) -> tuple[Any, Any, Any]:
+    """Return lanes of f(Y), f(X) - f(Y) and f(Y) - f(Z)."""
+    x = spread(load(curves, (0, first), COLOR_LANES), np.int32, COLOR_LANES)
+    y = spread(load(curves, (1, first), COLOR_LANES), np.int32, COLOR_LANES)
+    z = spread(load(curves, (2, first), COLOR_LANES), np.int32, COLOR_LANES)
+    return y, x - y, y - z
+
+
+@inlined
+def fixed_lab(curves: Array, first: int) -> tuple[Any, Any, Any]:
+    """Return lanes of L, a and b in fixed point, but for their `FIXED_OFFSETS`."""
+    (lightness, a, b), half = opponents(curves, first), 1 << (CURVE_BITS - 1)
+    return (
+        (lightness * _FIXED_GAINS[0] + half) >> CURVE_BITS,
+        (a * _FIXED_GAINS[1] + half) >> CURVE_BITS,
+        (b * _FIXED_GAINS[2] + half) >> CURVE_BITS,
+    )

@@ -1,0 +1,91 @@
+"""How this backend's functions are compiled and cached.
+
+A kernel is compiled once for each set of argument types, so its caller passes contiguous arrays of
+fixed types, and scalars as `int` or `float`. Kernels allocate nothing: without Numba's reference
+counting they compile sooner, and a slice costs no atomic operation.
+"""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core.caching import FunctionCache
+
+from gpu_saliency.arrays import Array
+from gpu_saliency.backends.tables import Batch
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+if numba.config.DISABLE_JIT:
+    raise ImportError("NUMBA_DISABLE_JIT is set")
+
+# Sums may be reordered so that they vectorise. The flags that assume away NaN stay off.
+_OPTIONS = {
+    "fastmath": {"contract", "reassoc"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+
+
+def _fingerprint() -> str:
+    """Digest all that ends up in compiled code. Numba itself watches only a function's own file."""
+    backends = Path(__file__).parent.parent
+    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
+    for pattern in ("*.py", "numpy/*.py", "numba/*.py"):
+        for source in sorted(backends.glob(pattern)):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+_FINGERPRINT = _fingerprint()
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba's own first readies its whole compiler, which is most of a process's start-up.
+        with contextlib.suppress(OSError):
+            return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk only costs the next process a compile
+            super().save_overload(signature, compiled)
+
+
+def _cached(function: F, nogil: bool) -> F:
+    function.__qualname__ += f"_{_FINGERPRINT}"  # which names the cache's files
+    dispatcher = numba.njit(nogil=nogil, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # raised where no folder is writable
+        dispatcher._cache = _Cache(function)
+    return cast(F, dispatcher)
+
+
+def kernel(function: F) -> F:
+    """Compile a function on its first call from Python, to run without the GIL."""
+    return _cached(function, nogil=True)
+
+
+def brief_kernel(function: F) -> F:
+    """Compile a function that is over sooner than the GIL could be handed on and won back."""
+    return _cached(function, nogil=False)
+
+
+def inlined(function: F) -> F:
+    """Compile a function into the kernels that call it."""
+    return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def floats(table: Array) -> Array:
+    return np.ascontiguousarray(table, np.float32)
+
+
+def rows_of(batch: Batch, index: int) -> Array:
+    """Return an image as (H, 3 W) bytes: read-only, as a caller's own pixels may be."""
+    first, width, height = batch.host_layout[index].tolist()
+    rows = batch.pixels[3 * first : 3 * (first + width * height)].reshape(height, 3 * width)
+    rows.setflags(write=False)
+    return rows

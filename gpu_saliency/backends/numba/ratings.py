@@ -1,0 +1,187 @@
+"""From a histogram to each colour's saliency: Eq. 3, 4 and 9 to 12 of FASA."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpu_saliency.arrays import Array
+from gpu_saliency.backends.constants import (
+    COLOR_UNITS,
+    CURVE_BITS,
+    LAB_GAINS,
+    PRIOR_MEAN,
+    PRIOR_PRECISION,
+)
+from gpu_saliency.backends.numba.compiler import inlined, kernel
+from gpu_saliency.backends.numba.exponential import decay
+from gpu_saliency.backends.numba.lanes import greater, lesser
+from gpu_saliency.backends.tables import Batch, ColorModel, ColorRatings, Histogram
+
+_SALIENCY, _PROBABILITY, _CONTRAST, _X, _Y, _X_VARIANCE, _Y_VARIANCE = range(7)
+
+
+def rate_colors(batch: Batch, histogram: Histogram, model: ColorModel) -> ColorRatings:
+    images, _, capacity = histogram.sums.shape
+    ratings = np.zeros((images, 7, capacity), np.float32)
+    owners = np.zeros((images, capacity), np.int32)
+    # Tables of the kept colours alone, and each bin's place in them.
+    colors, pooled = np.empty((3, capacity), np.int32), np.empty((5, capacity))
+    rated, places = np.empty((7, capacity)), np.empty(capacity, np.int32)
+    for index, (_, width, height) in enumerate(batch.host_layout.tolist()):
+        count, color_range = _keep_common(
+            histogram.sums[index],
+            histogram.ranges[index],
+            histogram.bins,
+            round(model.coverage * 1e6),
+            colors,
+            pooled,
+            places,
+            owners[index],
+        )
+        sigma = max(min(model.sigma * COLOR_UNITS, model.sigma_per_range * color_range), 1)
+        prior = width, height, bool(model.heavy_tails), float(model.probability_floor)
+        _rate(colors, pooled, count, 0.5 / sigma**2, prior, rated, places, ratings[index])
+    return ColorRatings(ratings[:, 0:1], ratings[:, 1:2], ratings[:, 2:3], ratings[:, 3:], owners)
+
+
+@kernel
+def _keep_common(
+    sums: Array,
+    ranges: Array,
+    bins: int,
+    millionths: int,
+    colors: Array,
+    pooled: Array,
+    places: Array,
+    owners: Array,
+) -> tuple[int, int]:
+    """Pool the bins into the commonest colours. Return their number and their widest range."""
+    counts = sums[0]
+    total = count = widest = 0
+    for color in range(len(counts)):
+        total += counts[color]
+    for color in range(len(counts)):
+        places[color] = -1
+        if counts[color] and (
+            millionths == 1_000_000 or _commoner(counts, color) * 1_000_000 < millionths * total
+        ):
+            colors[0, count], colors[1, count], colors[2, count] = _center(color, ranges, bins)
+            for moment in range(5):
+                pooled[moment, count] = sums[moment, color]
+            places[color], owners[color] = count, color
+            count += 1
+
+    for color in range(len(counts)):
+        if counts[color] and places[color] < 0:
+            center, least = _center(color, ranges, bins), np.inf
+            for other in range(len(counts)):
+                if places[other] >= 0 and owners[other] == other:
+                    squared = _squared_distance(center, colors, places[other])
+                    if squared < least:
+                        least, places[color], owners[color] = squared, places[other], other
+            for moment in range(5):
+                pooled[moment, places[color]] += sums[moment, color]
+
+    for channel in range(3):
+        low = high = colors[channel, 0]
+        for kept in range(count):
+            low, high = lesser(low, colors[channel, kept]), greater(high, colors[channel, kept])
+        widest = greater(widest, high - low)
+    return count, widest
+
+
+@inlined
+def _commoner(counts: Array, color: int) -> int:
+    """Count the pixels of the colours that a stable sort by falling count puts before this one."""
+    pixels = 0
+    for other in range(len(counts)):
+        if counts[other] + (other < color) > counts[color]:
+            pixels += counts[other]
+    return pixels
+
+
+@inlined
+def _center(color: int, ranges: Array, bins: int) -> tuple[int, int, int]:
+    return (
+        color // (bins * bins) * _bin_width(ranges, 0, bins),
+        color // bins % bins * _bin_width(ranges, 1, bins),
+        color % bins * _bin_width(ranges, 2, bins),
+    )
+
+
+@inlined
+def _bin_width(ranges: Array, channel: int, bins: int) -> Any:
+    span = (ranges[1, channel] - ranges[0, channel] + 1) * LAB_GAINS[channel] * COLOR_UNITS
+    return (span // bins) >> CURVE_BITS
+
+
+@inlined
+def _squared_distance(color: tuple[int, int, int], colors: Array, other: int) -> Any:
+    lightness = color[0] - colors[0, other]
+    a, b = color[1] - colors[1, other], color[2] - colors[2, other]
+    return np.int32(lightness * lightness + a * a + b * b)
+
+
+@kernel
+def _rate(
+    colors: Array,
+    sums: Array,
+    count: int,
+    sharpness: float,
+    prior: tuple[int, int, bool, float],
+    rated: Array,
+    places: Array,
+    ratings: Array,
+) -> None:
+    for kept in range(count):
+        color = colors[0, kept], colors[1, kept], colors[2, kept]
+        pixels = distances = weights = x = y = xx = yy = 0.0
+        for other in range(count):
+            squared = np.float32(_squared_distance(color, colors, other))
+            weight = decay(squared * np.float32(sharpness))  # Eq. 3
+            pixels += sums[0, other]
+            distances += np.sqrt(squared) * sums[0, other]
+            weights += weight * sums[0, other]
+            x, y = x + weight * sums[1, other], y + weight * sums[2, other]
+            xx, yy = xx + weight * sums[3, other], yy + weight * sums[4, other]
+        x, y = x / weights, y / weights  # Eq. 4
+        xx, yy = greater(xx / weights - x * x, 0), greater(yy / weights - y * y, 0)
+        rated[_X, kept], rated[_X_VARIANCE, kept] = x, xx
+        rated[_Y, kept], rated[_Y_VARIANCE, kept] = y, yy
+        rated[_PROBABILITY, kept] = _probability(x, y, xx, yy, prior)
+        rated[_CONTRAST, kept] = distances / (pixels * COLOR_UNITS)  # Eq. 11
+
+    for kept in range(count):  # Eq. 12
+        color = colors[0, kept], colors[1, kept], colors[2, kept]
+        weights = saliency = 0.0
+        for other in range(count):
+            squared = np.float32(_squared_distance(color, colors, other))
+            weight = decay(squared * np.float32(sharpness))
+            weights += weight
+            saliency += weight * rated[_PROBABILITY, other] * rated[_CONTRAST, other]
+        rated[_SALIENCY, kept] = saliency / weights
+
+    for column in range(len(places)):
+        if places[column] >= 0:
+            for row in range(len(rated)):
+                ratings[row, column] = rated[row, places[column]]
+
+
+@inlined
+def _probability(
+    x: float, y: float, x_variance: float, y_variance: float, prior: tuple[int, int, bool, float]
+) -> float:
+    """Apply Eq. 9 and 10."""
+    width, height, heavy_tails, floor = prior
+    offsets = (
+        math.sqrt(12 * x_variance) / width - PRIOR_MEAN[0],
+        math.sqrt(12 * y_variance) / height - PRIOR_MEAN[1],
+        x / width - 0.5 - PRIOR_MEAN[2],
+        y / height - 0.5 - PRIOR_MEAN[3],
+    )
+    half = 0.0  # of the squared Mahalanobis distance
+    for row in range(4):
+        for column in range(4):
+            half += offsets[row] * PRIOR_PRECISION[row, column] * offsets[column] / 2
+    return (1 / (1 + half) ** 3 if heavy_tails else math.exp(-half)) + floor

@@ -1,0 +1,138 @@
+"""Which part of an image is picture, and whether there is anything in it."""
+
+from typing import Any
+
+import numpy as np
+
+from gpu_saliency.arrays import Array
+from gpu_saliency.backends.constants import (
+    BAR_MARGIN,
+    BAR_MISMATCH,
+    BAR_MOST,
+    BAR_RINGING,
+    BAR_SAMPLES,
+    BAR_SHARE,
+    BAR_TOLERANCE,
+    FLAT_BLOCK,
+    FLAT_SPAN,
+)
+from gpu_saliency.backends.numba.compiler import inlined, kernel, rows_of
+from gpu_saliency.backends.numba.lanes import greater, keep_scalar, lesser
+from gpu_saliency.backends.tables import Batch
+
+# An axis is a number of pixels, and the bytes from one to the next.
+Axis = tuple[int, int]
+
+
+def find_pictures(batch: Batch) -> Array:
+    windows = np.empty((len(batch), 4), np.int32)
+    tally = np.empty(256, np.int32)
+    for index, (_, width, height) in enumerate(batch.host_layout.tolist()):
+        rgb, row, across = rows_of(batch, index).ravel(), 3 * width, (width, 3)
+        top, bottom = _between_bars(rgb, 0, (height, row), across, tally)
+        left, right = _between_bars(rgb, top * row, across, (bottom - top, row), tally)
+        windows[index] = left, top, right - left, bottom - top
+    return windows
+
+
+@kernel
+def _between_bars(rgb: Array, origin: int, down: Axis, along: Axis, tally: Array) -> Axis:
+    """Return the lines between matching bars at both ends of `down`, or all the lines."""
+    lines, step = down
+    color = (
+        _median(rgb, origin, along, tally),
+        _median(rgb, origin + 1, along, tally),
+        _median(rgb, origin + 2, along, tally),
+    )
+    top, top_is_sharp = _bar_depth(rgb, origin, down, along, color)
+    if not top:
+        return 0, lines
+    last = origin + (lines - 1) * step
+    bottom, bottom_is_sharp = _bar_depth(rgb, last, (lines, -step), along, color)
+    start, stop = top + BAR_MARGIN, lines - bottom - BAR_MARGIN
+    matching = bottom > 0 and 100 * abs(top - bottom) <= greater(BAR_MISMATCH * lines, 100)
+    if matching and (top_is_sharp or bottom_is_sharp) and start < stop:
+        # A plain ground goes on along both sides of its object, and a bar does not.
+        for side in range(2):
+            edge = origin + start * step + side * (along[0] - 1) * along[1]
+            if _percent_matching(rgb, edge, (stop - start, step), color) < BAR_SHARE:
+                return start, stop
+    return 0, lines
+
+
+@inlined
+def _bar_depth(rgb: Array, origin: int, down: Axis, along: Axis, color: Any) -> tuple[int, bool]:
+    """Return the lines in a bar, or 0, and whether it ends in a line of half picture."""
+    lines, step = down
+    searched, bar = lines * BAR_MOST // 100 + 1, 0
+    for line in range(searched):
+        matching = _percent_matching(rgb, origin + line * step, along, color)
+        if matching >= BAR_SHARE and bar == line:
+            bar += 1
+        elif bar < 2 or line - bar > BAR_RINGING:
+            break
+        elif matching < 50:
+            return line, True
+    return bar if 2 <= bar < searched else 0, False
+
+
+@inlined
+def _sample(axis: Axis, index: int, count: int) -> int:
+    return (2 * index + 1) * axis[0] // (2 * count) * axis[1]
+
+
+@inlined
+def _median(rgb: Array, origin: int, along: Axis, tally: Array) -> int:
+    count = lesser(along[0], BAR_SAMPLES)
+    for level in range(len(tally)):
+        tally[level] = 0
+    for index in range(count):
+        keep_scalar()
+        tally[rgb[origin + _sample(along, index, count)]] += 1
+    seen = 0
+    for level in range(len(tally)):
+        seen += tally[level]
+        if seen > count // 2:
+            break
+    return level
+
+
+@inlined
+def _percent_matching(rgb: Array, origin: int, along: Axis, color: Any) -> Any:
+    count, matches = lesser(along[0], BAR_SAMPLES), 0
+    for index in range(count):
+        keep_scalar()
+        at = origin + _sample(along, index, count)
+        difference = greater(abs(rgb[at] - color[0]), abs(rgb[at + 1] - color[1]))
+        matches += greater(difference, abs(rgb[at + 2] - color[2])) <= BAR_TOLERANCE
+    return 100 * matches // count
+
+
+def has_structure(batch: Batch, windows: Array) -> Array:
+    found = np.empty((len(batch), 1, 1), np.float32)
+    for index, (left, top, width, height) in enumerate(windows.tolist()):
+        block = FLAT_BLOCK if min(width, height) >= 2 * FLAT_BLOCK else 1
+        found[index] = _varies(rows_of(batch, index), (left, top, width, height), block)
+    return found
+
+
+@kernel
+def _varies(rgb: Array, window: tuple[int, int, int, int], block: int) -> bool:
+    """Say whether the sums of blocks span more than noise would, in any sRGB channel."""
+    left, top, width, height = window
+    rows = (height + block - 1) // block
+    for channel in range(3):
+        low, high = 255 * block * block, 0
+        for row in range(rows):
+            # Most photos give themselves away in one row of blocks, if it is a middle one.
+            first_y = top + lesser((row + rows // 2) % rows * block, height - block)
+            for column in range(0, width, block):
+                first_x, total = left + lesser(column, width - block), 0
+                for y in range(first_y, first_y + block):
+                    for x in range(first_x, first_x + block):
+                        keep_scalar()
+                        total += rgb[np.uintp(y), np.uintp(3 * x + channel)]
+                low, high = lesser(low, total), greater(high, total)
+                if high - low > FLAT_SPAN * block * block:
+                    return True
+    return False
