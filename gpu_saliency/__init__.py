@@ -9,7 +9,7 @@ from gpu_saliency.detection import detect, detect_all
 from gpu_saliency.errors import BackendError, ConvergenceError
 from gpu_saliency.io.formats import ImageError
 from gpu_saliency.io.video import VideoError
-from gpu_saliency.methods import Fasa, Fusion, Gmr, Rbd
+from gpu_saliency.methods import Ensemble, Fasa, Fusion, Gmr, Rbd
 from gpu_saliency.objects import SalientObject
 from gpu_saliency.plot import Explanation, compare, explain
 from gpu_saliency.result import Result
@@ -18,6 +18,7 @@ from gpu_saliency.video import FrameResult, detect_video
 __all__ = [
     "BackendError",
     "ConvergenceError",
+    "Ensemble",
     "Explanation",
     "Fasa",
     "FrameResult",

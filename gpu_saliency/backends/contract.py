@@ -142,6 +142,23 @@ class Backend(ABC):
     def contrast(self, superpixels: Superpixels, weights: Array, sigma: float) -> Array:
         """Sum Lab distances to all nodes, times their weights and a Gaussian of their distance."""
 
+    # Features. Two nodes' likeness is exp(-distance) between their columns of a table of features.
+
+    @abstractmethod
+    def roughness(self, working: WorkingImages) -> Array:
+        """Return (N, 2, P) uint8: how far L lies outside its two neighbours', across and down.
+
+        So ramps and clean edges are smooth. It is in fixed point, and 0 without both neighbours.
+        """
+
+    @abstractmethod
+    def weigh_features(self, graph: Graph, features: Array, floor: float) -> Affinity:
+        """Weigh each edge by the likeness of its ends, plus `floor`."""
+
+    @abstractmethod
+    def similar_means(self, features: Array, values: Array, members: Array) -> Array:
+        """Average values over all nodes, weighted by `members` and likeness; 0 for a non-member."""
+
     # Tables. `members` is (N, 1, K) float32.
 
     @abstractmethod

@@ -1,16 +1,18 @@
 """The methods, and the table of their names."""
 
 from gpu_saliency.methods.base import Method
+from gpu_saliency.methods.ensemble import Ensemble
 from gpu_saliency.methods.fasa import FASA_PAPER, Fasa
 from gpu_saliency.methods.fusion import FUSION_PAPER, Fusion
 from gpu_saliency.methods.gmr import Gmr
 from gpu_saliency.methods.rbd import Rbd
 
-__all__ = ["METHODS", "Fasa", "Fusion", "Gmr", "Method", "Rbd", "get_method"]
+__all__ = ["METHODS", "Ensemble", "Fasa", "Fusion", "Gmr", "Method", "Rbd", "get_method"]
 
 METHODS: dict[str, Method] = {
     "fusion": Fusion(),
     "fasa": Fasa(),
+    "ensemble": Ensemble(),
     "gmr": Gmr(),
     "rbd": Rbd(),
     "fusion-paper": FUSION_PAPER,

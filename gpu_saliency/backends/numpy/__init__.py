@@ -7,6 +7,7 @@ import numpy as np
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.numpy import (
+    features,
     graph,
     histogram,
     paint,
@@ -47,6 +48,9 @@ class NumpyBackend(Backend):
     solve = staticmethod(solver.solve)
     geodesic_sums = staticmethod(graph.geodesic_sums)
     contrast = staticmethod(graph.contrast)
+    roughness = staticmethod(features.roughness)
+    weigh_features = staticmethod(features.weigh_features)
+    similar_means = staticmethod(features.similar_means)
     mean = staticmethod(rows.mean)
     stretch = staticmethod(rows.stretch)
     histogram = staticmethod(histogram.histogram)
