@@ -52,7 +52,7 @@ def like(array: Array, template: Array) -> Array:
         torch = sys.modules["torch"]
         if is_on_device(array):
             return torch.from_dlpack(array).to(template.device)
-        return torch.from_numpy(np.require(to_host(array), requirements="CW")).to(template.device)
+        return torch.from_numpy(np.require(to_host(array), None, ["C", "W"])).to(template.device)
     if not is_on_device(template):
         return to_host(array)
     if device_index(array) == device_index(template):

@@ -1,7 +1,6 @@
 """One fixture that runs the same test on every backend, and the data that tests share."""
 
 import functools
-import importlib.util
 import os
 from pathlib import Path
 
@@ -56,8 +55,7 @@ def simulate(monkeypatch):
 
 def _backend_name(request):
     if request.param == "numba" and not os.environ.get("CI"):
-        if importlib.util.find_spec("numba") is None:
-            pytest.skip("needs the numba extra")
+        pytest.importorskip("numba")
     if request.param == "simulator":
         checked = request.node.get_closest_marker("unchecked") is None
         request.getfixturevalue("simulate")(checked=checked, seed=2)

@@ -96,7 +96,7 @@ def test_the_environment_steers_auto_alone(machine, monkeypatch):
     monkeypatch.setenv("GPU_SALIENCY_BACKEND", "numpy")
     assert (get_backend().name, get_backend("cuda").name) == ("numpy", "cuda:0")
     monkeypatch.setenv("GPU_SALIENCY_BACKEND", "nmupy")
-    with pytest.raises(ValueError, match="'nmupy'.*GPU_SALIENCY_BACKEND"):
+    with pytest.raises(ValueError, match=r"'nmupy'.*GPU_SALIENCY_BACKEND"):
         get_backend()
 
 

@@ -1,4 +1,4 @@
-"""Bugs planted in the shipped kernels and methods, to prove that the stand-ins for a GPU can fail."""
+"""Bugs planted in the shipped kernels and methods, to prove that the checks can fail."""
 
 import numpy as np
 import pytest

@@ -33,7 +33,7 @@ LEAST_SPAN = 1e-5  # a table that varies by less than this share of its size is 
 def _linear_light() -> np.ndarray:
     encoded = np.arange(256) / 255
     linear = np.where(encoded > 0.04045, ((encoded + 0.055) / 1.055) ** 2.4, encoded / 12.92)
-    return np.rint(linear * 4 * WHITE_INDEX).astype(np.uint16)
+    return np.asarray(np.rint(linear * 4 * WHITE_INDEX), np.uint16)
 
 
 def _lab_curve() -> np.ndarray:

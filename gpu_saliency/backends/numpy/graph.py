@@ -85,11 +85,11 @@ def geodesic_sums(graph: Graph, values: Array, sigma: Array, shortening: Array) 
 def contrast(superpixels: Superpixels, weights: Array, sigma: float) -> Array:
     sums = np.empty_like(weights)
     for index in range(len(weights)):
-        color_distances = np.sqrt(_squared_distances(superpixels.colors[index]))
-        nearness = np.exp(_squared_distances(superpixels.positions[index]) / (-2 * sigma**2))
+        color_distances = np.sqrt(squared_distances(superpixels.colors[index]))
+        nearness = np.exp(squared_distances(superpixels.positions[index]) / (-2 * sigma**2))
         sums[index] = np.einsum("ij,rj->ri", color_distances * nearness, weights[index])
     return sums
 
 
-def _squared_distances(points: Array) -> Array:
+def squared_distances(points: Array) -> Array:
     return sum(np.subtract.outer(axis, axis) ** 2 for axis in points)

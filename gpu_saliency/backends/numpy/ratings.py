@@ -10,6 +10,7 @@ from gpu_saliency.backends.constants import (
     PRIOR_MEAN,
     PRIOR_PRECISION,
 )
+from gpu_saliency.backends.numpy.graph import squared_distances
 from gpu_saliency.backends.tables import Batch, ColorModel, ColorRatings, Histogram
 
 
@@ -22,7 +23,7 @@ def rate_colors(batch: Batch, histogram: Histogram, model: ColorModel) -> ColorR
         used = np.flatnonzero(histogram.sums[index, 0])
         sums = histogram.sums[index][:, used]
         colors = _bin_colors(used, histogram.ranges[index], histogram.bins)
-        squared = sum(np.subtract.outer(channel, channel) ** 2 for channel in colors)
+        squared = squared_distances(colors)
         kept, owner = _keep_common(sums[0], squared, model.coverage)
         pooled = np.array([np.bincount(owner, row, len(kept)) for row in sums])
         distances = np.sqrt(squared[kept][:, kept]) / COLOR_UNITS

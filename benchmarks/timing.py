@@ -1,0 +1,98 @@
+"""Photos to time, a stopwatch, and tables of results."""
+
+import functools
+import itertools
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+from skimage import data
+
+from gpu_saliency.engine import cpu_threads
+
+PHOTOS = (data.astronaut, data.chelsea, data.coffee, data.rocket, data.immunohistochemistry)
+Size = tuple[int, int]
+Row = dict[str, Any]
+
+
+@functools.cache
+def photos(size: Size) -> list[np.ndarray]:
+    """Return scikit-image's colour photos, cropped and scaled to a width and height."""
+    return [np.array(ImageOps.fit(Image.fromarray(photo()), size)) for photo in PHOTOS]
+
+
+def stack(size: Size, count: int) -> np.ndarray:
+    return np.stack(list(itertools.islice(itertools.cycle(photos(size)), count)))
+
+
+def label(size: Size) -> str:
+    return f"{size[0]}x{size[1]}"
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The median of the rounds, and the range of their middle half as a share of it."""
+
+    ms: float
+    spread: float
+    rounds: int
+
+    @classmethod
+    def of(cls, seconds: Sequence[float]) -> "Timing":
+        low, median, high = statistics.quantiles(seconds, method="inclusive")
+        return cls(1000 * median, (high - low) / median, len(seconds))
+
+    def __str__(self) -> str:
+        return f"{cell(self.ms)} ±{self.spread / 2:.0%}"
+
+
+def measure(function: Callable[[Any], object], inputs: Sequence[Any], seconds: float) -> Timing:
+    """Warm up, then time a call as the mean over the inputs, for at least three rounds."""
+    function(inputs[0])
+    rounds: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(rounds) < 3 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        for item in inputs:
+            function(item)
+        rounds.append((time.perf_counter() - start) / len(inputs))
+    return Timing.of(rounds)
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return "" if value is None else str(value)
+
+
+def markdown(rows: Sequence[Row]) -> str:
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    lines = [
+        columns,
+        ["---"] * len(columns),
+        *([row.get(name) for name in columns] for row in rows),
+    ]
+    return "\n".join(f"| {' | '.join(map(cell, line))} |" for line in lines)
+
+
+def machine() -> Row:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    models = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
+    wanted = "numpy", "scipy", "numba", "pillow", "scikit-image", "cupy", "opencv"
+    installed = {found.name.lower(): found.version for found in metadata.distributions()}
+    return {
+        "cpu": next(models, platform.machine()),
+        "cores": os.cpu_count(),
+        "threads": cpu_threads(),
+        "python": platform.python_version(),
+        **{name: installed[name] for name in sorted(installed) if name.startswith(wanted)},
+    }

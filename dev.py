@@ -1,0 +1,69 @@
+#!/usr/bin/env python3
+"""Set up .venv in this checkout, and run something in it.
+
+demo [OPTIONS]   maps of scikit-image's photos, and a contact sheet, in demo/
+test [OPTIONS]   the test suite; options go to pytest
+lint             ruff and mypy
+"""
+
+import os
+import runpy
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parent
+ENVIRONMENT = CHECKOUT / ".venv"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def run(*arguments: str) -> None:
+    if status := subprocess.call([PYTHON, "-m", *arguments], cwd=CHECKOUT):
+        sys.exit(status)
+
+
+def install(*requirements: str) -> None:
+    print("Installing", *(name for name in requirements if name[0] != "-"), flush=True)
+    run("pip", "install", "--quiet", "--disable-pip-version-check", *requirements)
+
+
+def set_up(extra: str) -> bool:
+    """Install the checkout, with CuPy if there is a driver. Return whether CuPy is there."""
+    if not PYTHON.exists():
+        venv.create(ENVIRONMENT, with_pip=True)
+    # The two builds of CuPy overwrite each other, so one that is there already stays.
+    has_cupy = any(ENVIRONMENT.glob("[Ll]ib/**/site-packages/cupy/__init__.py"))
+    driver = runpy.run_path(str(CHECKOUT / "gpu_saliency/backends/driver.py"))["driver_version"]()
+    if driver and not has_cupy:
+        extra += ",cuda13" if driver >= 13_000 else ",cuda12"
+    install("--editable", f".[{extra}]")
+    return bool(has_cupy or driver)
+
+
+def demo(*options: str) -> None:
+    set_up("numba")
+    run("gpu_saliency", "demo", "-o", "demo", *options)
+
+
+def test(*options: str) -> None:
+    if not set_up("test"):
+        install("cupy-cuda13x", "nvidia-cuda-nvrtc>=13,<14")  # these compile without a GPU
+    install("--no-deps", "pysodmetrics==1.6.2")  # it pins old versions that it does not need
+    run("pytest", "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal", *options)
+
+
+def lint() -> None:
+    set_up("test,lint")
+    run("ruff", "check")
+    run("ruff", "format", "--check")
+    run("mypy")
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("gpu_saliency needs Python 3.11 or later.")
+    task = {"demo": demo, "test": test, "lint": lint}.get("".join(sys.argv[1:2]))
+    if task is None:
+        sys.exit(__doc__)
+    task(*sys.argv[2:])

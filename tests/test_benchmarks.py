@@ -1,0 +1,64 @@
+"""The benchmarks and the GPU check do the work that they claim. Nothing here asserts a speed."""
+
+import json
+import re
+import sys
+import time
+from importlib import resources
+
+import numpy as np
+import pytest
+
+import gpu_saliency as gs
+from benchmarks import gpu_check, peers, speed
+from gpu_saliency.backends import get_backend
+from gpu_saliency.methods import METHODS
+from tests.sanitize import run_every_kernel
+from tests.scenes import photo
+
+
+def test_the_plain_array_fasa_is_fasa(gpu):
+    found = peers.array_fasa(gpu.xp, gpu.xp.asarray(photo(1))).get()
+    expected = gs.saliency(photo(1), "fasa", backend="numpy", dtype="uint8")
+    assert np.abs(found.astype(int) - expected).mean() < 2
+
+
+@pytest.mark.unchecked
+def test_the_speed_report_has_each_figure(backend, monkeypatch, tmp_path):
+    sizes = {"SMALL": (40, 30), "HD": (64, 36), "LARGE": (80, 60)}
+    for name, size in sizes.items():
+        monkeypatch.setattr(speed, name, size)
+    for name in ("GPU_BATCHES", "CPU_BATCHES"):
+        monkeypatch.setattr(speed, name, dict.fromkeys(sizes.values(), 2))
+    sections = [f"--section={name}" for name in ("host", "device", "stages", "peers")]
+    path = tmp_path / "speed.json"
+    speed.main(
+        [f"--backend={backend}", "--method=fasa", "--seconds=0", f"--json={path}", *sections]
+    )
+    report = json.loads(path.read_text())
+    assert [row["size"] for row in report["host"]] == ["40x30", "64x36", "80x60"]
+    assert len(report["device"]) == (18 if get_backend(backend).on_gpu else 0)
+    assert {"histogram", "paint_bins"} <= {row["µs"] for row in report["stages"]}
+    assert "SciPy's CG" in {row["program"] for row in report["peers"]}
+    assert report["machine"][0]["numpy"]
+
+
+def test_the_sanitizers_work_reaches_every_simulated_kernel(simulate):
+    cupy = simulate()
+    run_every_kernel(METHODS)
+    files = resources.files("gpu_saliency.backends.cuda").iterdir()
+    source = "".join(file.read_text() for file in files if file.name.endswith(".cu"))
+    assert set(cupy.launches) == set(re.findall(r"__launch_bounds__\([^)]*\)\s+(\w+)", source))
+
+
+@pytest.mark.parametrize(
+    ("code", "seconds", "verdict"),
+    [
+        ("print('said')", 60, "passed"),
+        ("raise SystemExit('said')", 60, "FAILED"),
+        ("import time; time.sleep(600)", 0, "FAILED: out of time"),
+    ],
+)
+def test_a_step_of_the_gpu_check_has_a_verdict(code, seconds, verdict):
+    step = gpu_check.run("step", [sys.executable, "-c", code], time.monotonic() + seconds)
+    assert (step.verdict, step.output) == (verdict, "said\n" if seconds else "")
