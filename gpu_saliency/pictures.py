@@ -17,6 +17,7 @@ Pixels = NDArray[np.uint8]
 
 BEST_COLOR = (0, 255, 140)
 OTHER_COLOR = (90, 200, 255)
+_LEAST_SHARE_OF_PEAK = 0.15
 
 # Lightness rises along the ramp, so it also reads in grey and to colour-blind eyes.
 _HEAT_STOPS = np.array([(0, 0, 20), (70, 15, 110), (190, 50, 85), (250, 140, 15), (255, 250, 170)])
@@ -29,7 +30,7 @@ def levels(saliency_map: NDArray[Any]) -> Pixels:
     """Return a map as 0-255."""
     if saliency_map.dtype == np.uint8:
         return saliency_map
-    scaled = saliency_map * np.float32(255)
+    scaled: NDArray[np.floating[Any]] = saliency_map * np.float32(255)
     scaled += np.float32(0.5)
     return scaled.astype(np.uint8)
 
@@ -68,7 +69,9 @@ def _split_level(grey: Pixels) -> int:
     mass = np.cumsum(counts * np.arange(256))
     sizes = below * (below[-1] - below)
     separation = (mass[-1] * below - mass * below[-1]) ** 2 / np.maximum(sizes, 1)
-    return int(np.argmax(separation)) + 1
+    # Alone, the rule would rather split a wide, faint background than cut out a small object.
+    floor = int(np.flatnonzero(counts)[-1] * _LEAST_SHARE_OF_PEAK)
+    return max(int(np.argmax(separation)), floor) + 1
 
 
 def cutout(image: Pixels, saliency_map: NDArray[Any], threshold: float | None = None) -> Pixels:
@@ -131,7 +134,7 @@ def flatten(image: Pixels) -> Image.Image:
 def draw_boxes(picture: Image.Image, boxes: Sequence[tuple[int, int, int, int]]) -> None:
     """Draw just inside each half-open box, with a dark lining that shows on any ground."""
     draw = ImageDraw.Draw(picture)
-    stroke = max(1, round(max(picture.size) / 200))
+    stroke = max(2 if min(picture.size) >= 100 else 1, round(max(picture.size) / 200))
     for rank, (x0, y0, x1, y1) in reversed(list(enumerate(boxes))):
         corners = (x0, y0, max(x0, x1 - 1), max(y0, y1 - 1))
         color = OTHER_COLOR if rank else BEST_COLOR

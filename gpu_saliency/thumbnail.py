@@ -30,7 +30,7 @@ def crop_box(saliency_map: NDArray[Any], aspect: float) -> tuple[int, int, int, 
     height, width = saliency_map.shape
     grey = pictures.levels(saliency_map)
     # A faint but wide background must not pull the window off the subject.
-    weights = grey * pictures.mask(grey)
+    weights = np.square(grey * pictures.mask(grey), dtype=np.uint16)
     if height * aspect <= width:
         length = max(1, round(height * aspect))
         x0 = _best_start(weights.sum(axis=0, dtype=np.int64), length)
@@ -42,12 +42,17 @@ def crop_box(saliency_map: NDArray[Any], aspect: float) -> tuple[int, int, int, 
 
 def _best_start(profile: NDArray[np.int64], length: int) -> int:
     before = np.concatenate([[0], np.cumsum(profile)])
-    held = before[length:] - before[:-length]
-    best = int(np.argmax(held))
+    starts = np.arange(len(profile) - length + 1)
+    held = scores = before[starts + length] - before[starts]
+    if held.max() < (1 - _SLACK) * before[-1]:
+        # Something must go. Counting the middle twice keeps what stays away from the edges.
+        margin = length // 6
+        scores = held + before[starts + length - margin] - before[starts + margin]
     centre = len(profile) / 2
     if profile.min() != profile.max():
+        best = int(np.argmax(scores))
         trimmed = before[best] + held[best] * np.array([_SLACK, 1 - _SLACK])
         first, last = np.searchsorted(before, trimmed)
         centre = (first - 1 + last) / 2
-    starts = np.flatnonzero(held >= (1 - _SLACK) * held[best])
-    return int(starts[np.argmin(np.abs(starts + length / 2 - centre))])
+    good = starts[scores >= (1 - _SLACK) * scores.max()]
+    return int(good[np.argmin(np.abs(good + length / 2 - centre))])

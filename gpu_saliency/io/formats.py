@@ -44,6 +44,10 @@ class ImageError(ValueError):
     """
 
 
+class MissingImageError(ImageError, FileNotFoundError):
+    """There is no such file, which callers catch under either name."""
+
+
 def read_header(file: IO[bytes]) -> ImageFile.ImageFile:
     """Parse a file's header and decode nothing.
 

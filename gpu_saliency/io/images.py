@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile
 
-from gpu_saliency.io.formats import EXTENSIONS, ImageError, read_header
+from gpu_saliency.arrays import MAX_SIDE
+from gpu_saliency.io.formats import EXTENSIONS, ImageError, MissingImageError, read_header
 from gpu_saliency.io.modes import to_eight_bits
 
 __all__ = [
@@ -27,7 +28,6 @@ __all__ = [
 ]
 
 MAX_PIXELS = 256_000_000
-MAX_SIDE = 65_535
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image
 Size: TypeAlias = tuple[int, int]
@@ -159,7 +159,8 @@ def _open(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> IO
     try:
         file = Path(source).open("rb")  # noqa: SIM115
     except OSError as error:
-        raise ImageError(f"cannot open the file: {error.strerror}") from error
+        kind = MissingImageError if isinstance(error, FileNotFoundError) else ImageError
+        raise kind(f"cannot open the file: {error.strerror}") from error
     if file.seekable():
         return file
     with file:  # A pipe, such as /dev/stdin.

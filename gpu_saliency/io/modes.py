@@ -43,7 +43,7 @@ def _scale_deep_grey(values: NDArray[Any], key: int | None) -> Image.Image:
         values = np.where(visible, values, 0)
     black, white = _black_and_white(values)
     # Whole-number sources need no more than float32, which halves the memory of a large scan.
-    scaled = values.astype(np.float64 if values.dtype.kind == "f" else np.float32)
+    scaled: NDArray[Any] = values.astype(np.float64 if values.dtype.kind == "f" else np.float32)
     scaled -= black
     scaled *= 255 / (white - black)
     grey = np.rint(scaled, out=scaled).astype(np.uint8)
@@ -71,7 +71,7 @@ def _press_to_srgb(profile: bytes | None) -> Any:
 
     try:
         return ImageCms.buildTransform(
-            io.BytesIO(profile),  # type: ignore[arg-type]
+            io.BytesIO(profile),
             ImageCms.createProfile("sRGB"),
             "CMYK",
             "RGB",
