@@ -3,6 +3,7 @@
 import numba
 
 from gpu_saliency.backends.numba import (
+    features,
     geodesics,
     graph,
     histogram,
@@ -35,6 +36,9 @@ class NumbaBackend(NumpyBackend):
     solve = staticmethod(solver.solve)
     geodesic_sums = staticmethod(geodesics.geodesic_sums)
     contrast = staticmethod(graph.contrast)
+    roughness = staticmethod(features.roughness)
+    weigh_features = staticmethod(features.weigh_features)
+    similar_means = staticmethod(features.similar_means)
     mean = staticmethod(rows.mean)
     stretch = staticmethod(rows.stretch)
     histogram = staticmethod(histogram.histogram)
