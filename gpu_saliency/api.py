@@ -83,7 +83,7 @@ def map_images(
     if is_list:
         planes = (plane for piece in pieces for plane in piece.maps)
         return [like(plane, image) for plane, image in zip(planes, images, strict=True)]
-    stacked = _concatenate([piece.maps for piece in pieces], on)
+    stacked = _concatenate([piece.maps for piece in pieces], checked, on)
     return like(stacked if images.ndim == 4 else stacked[0], images)
 
 
@@ -94,12 +94,12 @@ def as_batch(images: Any, channel_axis: int) -> Any:
     return as_images(images, channel_axis)
 
 
-def _concatenate(stacks: list[Array], backend: Backend) -> Array:
+def _concatenate(stacks: list[Array], images: Array, backend: Backend) -> Array:
     if len(stacks) == 1:
         return stacks[0]
     if not is_on_device(stacks[0]):
         return np.concatenate(stacks)
-    with backend.working_on(stacks):
+    with backend.working_on(images):
         return backend.xp.concatenate(stacks)
 
 

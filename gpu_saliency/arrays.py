@@ -30,7 +30,7 @@ def device_index(array: Array) -> int | None:
         return None
     if is_tensor(array):
         return int(array.device.index) if array.is_cuda else None
-    if hasattr(array, "__cuda_array_interface__") and hasattr(array, "get"):
+    if hasattr(type(array), "__cuda_array_interface__") and hasattr(array, "get"):
         return int(array.device.id)
     return None
 

@@ -115,8 +115,10 @@ def manifold_ranking(
     planes = _seed_planes(seeds, as_batch(images, channel_axis))
 
     def run(part: Any, span: slice, on: Backend) -> Piece:
-        with on.working_on(part):
-            batch, seed_batch = on.load(part), on.load(within_reach(planes[span], on))
+        seed_part = within_reach(planes[span], on)
+        # Either may be on the device, and then decides the stream.
+        with on.working_on([*_as_list(part), *_as_list(seed_part)]):
+            batch, seed_batch = on.load(part), on.load(seed_part)
             scene = Scene(on, batch, settings)
             ranks = Ranker(scene, settings)(_pool_seeds(scene, batch, seed_batch))
             maps = on.paint_superpixels(batch, scene.superpixels, ranks, "float32")
@@ -124,6 +126,10 @@ def manifold_ranking(
         return Piece(maps, status, [])
 
     return map_images(run, images, backend, channel_axis, "float32")
+
+
+def _as_list(images: Any) -> list[Array]:
+    return images if isinstance(images, list) else [images]
 
 
 def _settings(superpixels: int, compactness: float, **others: Any) -> RankingMethod:

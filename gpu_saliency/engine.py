@@ -103,8 +103,8 @@ def status_error(status: int, prefix: str = "") -> Exception:
 
 
 def raise_first_error(pieces: list[Piece]) -> None:
-    status = np.concatenate([piece.status for piece in pieces])
-    if status.any():
+    if any(np.count_nonzero(piece.status) for piece in pieces):
+        status = np.concatenate([piece.status for piece in pieces])
         index = int(np.flatnonzero(status)[0])
         raise status_error(status[index], f"Image {index}: ")
 
@@ -131,6 +131,9 @@ def within_reach(images: Any, backend: Backend) -> Any:
 
 
 def _launches(images: Any) -> Iterator[slice]:
+    if len(images) == 1:  # where latency counts
+        yield slice(0, 1)
+        return
     ends = np.cumsum(sizes_of(images).prod(axis=1))
     first = 0
     while first < len(ends):

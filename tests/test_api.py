@@ -45,6 +45,10 @@ def test_one_picture_gives_one_map_however_it_is_held(backend):
         *((IMAGE / 255).astype(kind) for kind in (np.float16, np.float32, np.float64)),
         np.asfortranarray(IMAGE),
         IMAGE[::-1, ::-1, ::-1].copy()[::-1, ::-1, ::-1],
+        IMAGE[..., ::-1].copy()[..., ::-1],
+        np.moveaxis(np.moveaxis(IMAGE, 2, 0)[::-1].astype(np.uint16, order="C") * 257, 0, 2)[
+            ..., ::-1
+        ],
         np.repeat(IMAGE, 2, axis=1)[:, ::2],
         np.moveaxis(np.moveaxis(IMAGE, 2, 0).copy(), 0, 2),
         np.dstack([IMAGE, np.full(IMAGE.shape[:2], 255, np.uint8)]),

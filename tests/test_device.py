@@ -1,6 +1,8 @@
 """The CUDA backend's conduct: arrays on the device, waits, launches and memory."""
 
+import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -138,3 +140,75 @@ def test_the_launcher_refuses_what_cupy_would_pass(simulate, wrong):
     }[wrong]
     with pytest.raises(TypeError, match="total must be a contiguous int32 array on GPU 0"):
         get_backend("cuda").launch("probe.probe", 1, 32, argument)
+
+
+def test_a_batch_that_runs_out_of_pinned_memory_is_halved(simulate, monkeypatch):
+    cupy = simulate(checked=False)
+    expected, allocate = gs.saliency(STACK, "fasa", backend="cuda"), cupy.cuda.alloc_pinned_memory
+
+    def allocate_little(size):
+        if size > 10_000:
+            error = RuntimeError("cudaErrorMemoryAllocation: out of memory")
+            error.status = 2
+            raise error
+        return allocate(size)
+
+    monkeypatch.setattr(cupy.cuda, "alloc_pinned_memory", allocate_little)
+    np.testing.assert_array_equal(gs.saliency(list(STACK), "fasa", backend="cuda"), expected)
+
+
+class Tensor:
+    """As much of a CUDA tensor as the backend uses, over a simulated array."""
+
+    is_cuda, device = True, SimpleNamespace(index=0)
+
+    def __init__(self, array):
+        self.array, self.shape, self.ndim, self.dtype = array, array.shape, array.ndim, array.dtype
+
+    def detach(self):
+        return self
+
+    def to(self, device):
+        return self
+
+    def new_empty(self, size, device):
+        return np.empty(size, self.dtype)
+
+    def __len__(self):
+        return len(self.array)
+
+    def __getitem__(self, key):
+        return Tensor(self.array[key])
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+    def __dlpack__(self, stream):
+        if stream == 2:
+            raise BufferError("PyTorch refuses the per-thread default stream")
+        return self.array.__dlpack__()
+
+
+@pytest.fixture
+def torch_stream(monkeypatch):
+    stream = SimpleNamespace(cuda_stream=0)
+    cuda = SimpleNamespace(current_stream=lambda device: stream)
+    torch = SimpleNamespace(Tensor=Tensor, from_dlpack=Tensor, cuda=cuda)
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    return stream
+
+
+@pytest.mark.parametrize(("handle", "stream"), [(0, 1), (0x7770, 0x7770)])
+def test_tensors_are_taken_on_pytorchs_current_stream(simulate, torch_stream, handle, stream):
+    cupy, torch_stream.cuda_stream = simulate(checked=False), handle
+    tensor = Tensor(cupy.asarray(STACK))
+    cupy.cuda.get_current_stream().synchronize()
+    found = gs.saliency(tensor, "fasa")
+    assert [taken_on.ptr for taken_on in cupy.dlpack_imports] == [stream]
+    np.testing.assert_array_equal(found.array.get(), gs.saliency(STACK, "fasa", backend="cuda"))
+
+
+def test_seeds_may_be_a_tensor_while_the_image_is_on_the_host(simulate, torch_stream):
+    cupy, seeds = simulate(checked=False), STACK[0, ..., 0] > 128
+    found = gs.manifold_ranking(STACK[0], Tensor(cupy.asarray(seeds)), backend="cuda")
+    np.testing.assert_array_equal(found, gs.manifold_ranking(STACK[0], seeds, backend="cuda"))

@@ -75,6 +75,8 @@ def sizes_of(images: Any) -> NDArray[np.int64]:
 
 
 def lay_out(images: Any) -> NDArray[np.int64]:
+    if len(images) == 1 and not isinstance(images, list):  # where latency counts
+        return np.array([(0, images.shape[2], images.shape[1])], np.int64)
     layout = np.zeros((len(images), 3), np.int64)
     layout[:, 1:] = sizes_of(images)
     np.cumsum(layout[:-1, 1] * layout[:-1, 2], out=layout[1:, 0])

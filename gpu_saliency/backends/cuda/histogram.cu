@@ -25,15 +25,19 @@ lab_range(const u8* __restrict__ pixels, i64 pixel_count, const Layout* layouts,
   for (i64 first = (begin & ~15) + 16 * threadIdx.x; first < end; first += 16 * THREADS) {
     const PixelGroup group(pixels, first, pixel_count);
     const u32 mine = group_mask(first, begin, end);
+    const auto widen = [&](u32 wanted) {
 #pragma unroll
-    for (int k = 0; k < 16; ++k) {
-      const Color color = group.opponents_at(tables, k);
-      if (mine >> k & 1) {
+      for (int k = 0; k < 16; ++k) {
+        if (!(wanted >> k & 1)) continue;
+        const Color color = group.opponents_at(tables, k);
 #pragma unroll
         for (int c = 0; c < 3; ++c)
           low[c] = min(low[c], color.channel[c]), high[c] = max(high[c], color.channel[c]);
       }
-    }
+    };
+    // A whole group gets its own copy without branches, whose look-ups can overlap.
+    if (mine == 0xffff) widen(0xffff);
+    else widen(mine);
   }
   int extreme = 0;  // lane i ends up with extreme i, so that a warp makes one atomic request
 #pragma unroll

@@ -5,6 +5,7 @@
 
 #define THREADS 512
 #define TEAM 8  // lanes that share one row of the matrix
+#define TEAMS (THREADS / TEAM)
 
 // Writes (diag(d) - coupling W) direction, and returns this thread's part of its product with it.
 DEVICE float multiply(const int* __restrict__ starts, const short* __restrict__ neighbors,
@@ -12,19 +13,28 @@ DEVICE float multiply(const int* __restrict__ starts, const short* __restrict__ 
                       float coupling, int nodes, const float* direction, float* product) {
   const int member = threadIdx.x % TEAM;
   float curvature = 0;
-  for (int first = 0; first < nodes; first += THREADS / TEAM) {
+  // Pointers that step: the compiler would work out each 64-bit address afresh.
+  starts += threadIdx.x / TEAM, diagonal += threadIdx.x / TEAM;
+  for (int first = 0; first < nodes; first += TEAMS, starts += TEAMS, diagonal += TEAMS) {
     const int node = first + threadIdx.x / TEAM;
     float sum = 0;
     if (node < nodes) {
-      const int end = starts[node + 1];
-#pragma unroll 2
-      for (int edge = starts[node] + member; edge < end; edge += TEAM)
-        sum += weights[edge] * direction[neighbors[edge]];
+      const u32 begin = starts[0] + member;
+      const float* weight = weights + begin;
+      const u16* other = (const u16*)neighbors + begin;
+      int left = starts[1] - begin;
+#pragma unroll 1
+      for (; left > 3 * TEAM; left -= 4 * TEAM, weight += 4 * TEAM, other += 4 * TEAM)
+#pragma unroll
+        for (int i = 0; i < 4 * TEAM; i += TEAM) sum += weight[i] * direction[other[i]];
+#pragma unroll
+      for (int i = 0; i < 3 * TEAM; i += TEAM)
+        if (i < left) sum += weight[i] * direction[other[i]];
     }
     sum = warp_reduce<TEAM>(sum, Sum());
     if (node < nodes && member == 0) {
-      product[node] = diagonal[node] * direction[node] - coupling * sum;
-      curvature += direction[node] * product[node];
+      const float own = direction[node], result = *diagonal * own - coupling * sum;
+      product[node] = result, curvature += own * result;
     }
   }
   return curvature;
@@ -38,8 +48,8 @@ solve(const int* __restrict__ starts, const short* __restrict__ neighbors,
   const i64 system = blockIdx.x, image = system / rows;
   const float* diagonal = diagonals + (diagonal_rows == 1 ? image : system) * nodes;
   starts += image * (nodes + 1), neighbors += image * capacity, weights += image * capacity;
-  float* x = (float*)workspace(nullptr, 0);
-  float *residual = x + nodes, *direction = x + 2 * nodes, *product = x + 3 * nodes, *inverse = x + 4 * nodes;
+  float* direction = (float*)workspace(nullptr, 0);  // first, so that an edge needs no offset
+  float *x = direction + nodes, *residual = x + nodes, *product = x + 2 * nodes, *inverse = x + 3 * nodes;
 
   float error = 0;
   for (int node = threadIdx.x; node < nodes; node += THREADS) {

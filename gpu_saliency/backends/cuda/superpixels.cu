@@ -72,15 +72,15 @@ DEVICE void assign_pixels(const u16* __restrict__ lab, int pixels, const Grid& g
     const int right = boundary(grid.width, grid.columns, column + 1);
     const int bottom = boundary(grid.height, grid.rows, row + 1);
     for (int y = boundary(grid.height, grid.rows, row) + item / count; y < bottom; y += slices) {
+      const u16* from = lab + y * grid.width + left;
 #pragma unroll 1
-      for (int x = left; x < right; ++x) {
-        const int index = y * grid.width + x;
-        const Color color = {{lab[index], lab[pixels + index], lab[2 * pixels + index]}};
+      for (int x = left; x < right; ++x, ++from) {
+        const Color color = {{from[0], from[pixels], from[2 * pixels]}};
         const int point[6] = {color.channel[0], color.channel[1], color.channel[2], across.at(x), down.at(y), 1};
         const int id = candidates.nearest(color, point[3], point[4]);
 #pragma unroll
         for (int d = 0; d < 6; ++d) atomicAdd(sums + d * cells + id, point[d]);
-        if (labels) labels[index] = id;
+        if (labels) labels[y * grid.width + x] = id;
       }
     }
   }
@@ -119,12 +119,14 @@ slic(const u16* __restrict__ lab, const Grid* grids, int pixels, int cells, int 
   }
 
   for (int left = iterations; left > 0; --left) {
+#pragma unroll 1  // as is the loop below: unrolled, they spill registers
     for (int id = threadIdx.x; id < cells; id += SLIC_THREADS)
       for (int d = 0; d < 6; ++d) sums[d * cells + id] = 0;
     __syncthreads();  // the centres are placed, and the sums are clear
     assign_pixels(lab, pixels, grid, across, down, cell_units, cells, centers, areas, sums,
                   left == 1 ? labels : nullptr);
     __syncthreads();  // the sums and labels are whole
+#pragma unroll 1
     for (int id = threadIdx.x; id < cells; id += SLIC_THREADS) {
       const u32 area = areas[id] = sums[5 * cells + id];
       for (int d = 0; d < 5; ++d) centers[d * cells + id] = (sums[d * cells + id] + area / 2) / max(area, 1u);

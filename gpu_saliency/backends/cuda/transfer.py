@@ -1,8 +1,10 @@
 """Images onto the GPU and into one buffer, and results off it."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,15 +18,27 @@ _PIXEL_TYPES = [np.dtype(name) for name in ("uint8", "bool", "uint16", "f2", "f4
 # A block's share of pixels must repay loading the Lab tables, yet leave enough blocks to balance.
 _SHARE_PIXELS = 2**13, 2**16
 _SHARES_PER_MULTIPROCESSOR = 32
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
 
 @contextmanager
 def working_on(gpu: Launcher, images: Any) -> Iterator[None]:
     """Follow device arrays on the caller's stream. Host arrays use this thread's own stream."""
-    cuda = gpu.xp.cuda
-    on_device = any(map(is_on_device, images if isinstance(images, list) else [images]))
-    with cuda.Device(gpu.device), cuda.get_current_stream() if on_device else cuda.Stream.ptds:
+    with gpu.xp.cuda.Device(gpu.device), _stream_for(gpu, images):
         yield
+
+
+def _stream_for(gpu: Launcher, images: Any) -> Any:
+    cuda = gpu.xp.cuda
+    on_device = list(filter(is_on_device, images if isinstance(images, list) else [images]))
+    if not on_device:
+        return cuda.Stream.ptds
+    if not all(map(is_tensor, on_device)):
+        return cuda.get_current_stream()
+    # CuPy reuses a dropped map's memory on the stream that made it, so that must be the one on
+    # which PyTorch may still be reading it. 1 names the default stream whatever CuPy's settings.
+    handle = sys.modules["torch"].cuda.current_stream(gpu.device).cuda_stream or 1
+    return cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
 
 
 def load(gpu: Launcher, images: Any) -> Batch:
@@ -77,6 +91,11 @@ def _is_planar(image: Array) -> bool:
     return bool(image.shape[-1] > 1 and image.strides[-1] > abs(image.strides[-2]))
 
 
+def _is_reversed(image: Array) -> bool:
+    """Spot BGR turned round by `[..., ::-1]`, which the host copies 50 times more slowly."""
+    return bool(image.shape[-1] > 1 and image.strides[-1] < 0)
+
+
 def _source(address: int, image: Array) -> tuple[int, ...]:
     """Describe an image as a Source of transfer.cu."""
     return address, *image.strides[-3:], image.shape[-1], _PIXEL_TYPES.index(image.dtype)
@@ -87,15 +106,18 @@ def _as_cupy(gpu: Launcher, array: Array) -> Array:
     return gpu.xp.from_dlpack(array) if is_tensor(array) else array
 
 
+def _upload(gpu: Launcher, stack: Array) -> Array:
+    if _is_reversed(stack):
+        return _upload(gpu, stack[..., ::-1])[..., ::-1]
+    if _is_planar(stack):  # the GPU interleaves channels far faster than the host
+        planes = np.ascontiguousarray(stack.transpose(0, 3, 1, 2))
+        return gpu.xp.asarray(planes).transpose(0, 2, 3, 1)
+    return gpu.xp.asarray(np.ascontiguousarray(stack))
+
+
 def _place(gpu: Launcher, stack: Array) -> tuple[list[Array], Array | None]:
     """Return an (N, H, W, C) array on the GPU, and its sources unless it is packed already."""
-    if is_on_device(stack):
-        stack = _as_cupy(gpu, stack)
-    elif _is_planar(stack):  # the GPU interleaves channels far faster than the host
-        planes = np.ascontiguousarray(stack.transpose(0, 3, 1, 2))
-        stack = gpu.xp.asarray(planes).transpose(0, 2, 3, 1)
-    else:
-        stack = gpu.xp.asarray(np.ascontiguousarray(stack))
+    stack = _as_cupy(gpu, stack) if is_on_device(stack) else _upload(gpu, stack)
     if _is_rgb(stack) and stack.flags.c_contiguous and stack.data.ptr % 16 == 0:
         return [stack.reshape(-1)], None
     sources = np.tile(np.array(_source(stack.data.ptr, stack), np.int64), (len(stack), 1))
@@ -111,18 +133,17 @@ def _gather(gpu: Launcher, images: list[Array]) -> tuple[list[Array], Array | No
         if isinstance(image, np.ndarray):
             offsets[index] = size + -size % image.itemsize
             size = offsets[index] + image.nbytes
-    packed = len(offsets) == len(images) and all(_is_rgb(i) and not _is_planar(i) for i in images)
-    buffers = list(images)
+    buffers, shift = list(images), 0
     if offsets:
         staging = _pinned(gpu, (size,), np.dtype(np.uint8))
         for index, offset in offsets.items():
             images[index] = _stage(images[index], staging, offset)
         buffers.insert(0, gpu.xp.asarray(staging))
-    if packed:
+        shift = buffers[0].data.ptr - staging.ctypes.data
+    if len(offsets) == len(images) and all(_is_rgb(i) and i.flags.c_contiguous for i in images):
         return buffers, None
-    base = buffers[0].data.ptr if offsets else 0
     sources = [
-        _source(base + offsets[index] if index in offsets else image.data.ptr, image)
+        _source(image.ctypes.data + shift if index in offsets else image.data.ptr, image)
         for index, image in enumerate(images)
     ]
     return buffers, np.array(sources, np.int64)
@@ -130,6 +151,8 @@ def _gather(gpu: Launcher, images: list[Array]) -> tuple[list[Array], Array | No
 
 def _stage(image: Array, staging: Array, offset: int) -> Array:
     """Copy an image into the buffer, keeping its order of channels and pixels in memory."""
+    if _is_reversed(image):
+        return _stage(image[..., ::-1], staging, offset)[..., ::-1]
     height, width, channels = image.shape
     room = staging[offset : offset + image.nbytes].view(image.dtype)
     if _is_planar(image):
@@ -142,7 +165,12 @@ def _stage(image: Array, staging: Array, offset: int) -> Array:
 
 def _pinned(gpu: Launcher, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     count = math.prod(shape)
-    memory = gpu.xp.cuda.alloc_pinned_memory(count * dtype.itemsize)
+    try:
+        memory = gpu.xp.cuda.alloc_pinned_memory(count * dtype.itemsize)
+    except RuntimeError as error:
+        if getattr(error, "status", None) != _OUT_OF_MEMORY:
+            raise
+        raise MemoryError("the host is out of pinned memory") from error
     return np.frombuffer(memory, dtype, count).reshape(shape)
 
 
