@@ -3,6 +3,7 @@
 import gc
 import io
 import itertools
+import sys
 import threading
 import weakref
 from types import SimpleNamespace
@@ -36,6 +37,10 @@ def scene(number, height=32, width=48):
 
 def number_in(result):
     return int(np.flatnonzero(result.mask().any(axis=0))[0]) - 6
+
+
+def number_on_device(result):
+    return int(np.flatnonzero(result.mask().get().any(axis=0))[0]) - 6
 
 
 def encode(image, kind="PNG", **options):
@@ -292,3 +297,63 @@ def test_an_image_too_large_for_memory_fails_alone(pretend_gpu):
     first, large, last = gs.detect_all([scene(0), scene(1, 40), scene(2)], errors="yield", **QUICK)
     assert (number_in(first), number_in(last)) == (0, 2)
     assert repr(large.error) == "MemoryError('image 1: out of memory. Try a smaller max_size.')"
+
+
+@pytest.fixture
+def cupy(simulate, monkeypatch):
+    simulated = simulate(checked=False)
+    monkeypatch.setitem(sys.modules, "cupy", simulated)
+    monkeypatch.setattr(readahead, "_PATIENCE_SECONDS", 1e9)
+    monkeypatch.delenv("GPU_SALIENCY_BACKEND", raising=False)
+    return simulated
+
+
+@pytest.mark.parametrize("max_size", [None, 24])
+def test_a_batch_on_the_second_gpu_stays_there(cupy, max_size):
+    images = np.stack([scene(n) for n in range(3)])
+    with cupy.cuda.Device(1):
+        batch = cupy.asarray(images.transpose(0, 3, 1, 2))
+    options = {"method": "fasa", "channel_axis": -3, "max_size": max_size}
+    results = [*gs.detect_all(batch, **options), gs.detect(batch[0], **options)]
+    with cupy.cuda.Device(1):
+        batch.fill(0)
+    for result, image in zip(results, [*images, images[0]], strict=True):
+        twin = gs.detect(image.transpose(2, 0, 1), backend="cuda:1", **options)
+        pairs = [(result.map, twin.map), (result.mask(), twin.mask())]
+        pairs += [(result.cutout(), twin.cutout()), (result.crop(1), twin.crop(1))]
+        for on_device, on_host in pairs:
+            assert on_device.device.id == 1
+            np.testing.assert_array_equal(on_device.get(), on_host, strict=True)
+        assert (result.objects, result._repr_png_()) == (twin.objects, twin._repr_png_())
+
+
+def test_device_inputs_share_one_wait_on_the_callers_thread(cupy):
+    batch = cupy.asarray(np.stack([scene(n) for n in range(6)]))
+    results = gs.detect_all(batch, "fasa")
+    cupy.syncs.clear()
+    first = next(results)
+    assert (len(cupy.syncs), workers()) == (1, [])
+    assert list(map(number_on_device, [first, *results])) == list(range(6))
+
+
+def test_a_copy_queued_on_a_stream_that_the_source_has_left_is_waited_for(cupy, monkeypatch):
+    stream, waits = cupy.cuda.Stream(non_blocking=True), []
+    monkeypatch.setattr(stream, "synchronize", lambda: waits.append(len(cupy.launches)))
+
+    def frames():
+        with stream:
+            yield from (cupy.asarray(scene(n)) for n in range(2))
+
+    results = gs.detect_all(frames(), "fasa", backend="cuda")
+    launches_before = len(cupy.launches)
+    assert list(map(number_on_device, results)) == [0, 1]
+    assert waits == [launches_before]
+
+
+def test_host_device_and_bad_inputs_mix(cupy):
+    bad = cupy.asarray(scene(2) * np.float32(1))
+    inputs = [scene(0), cupy.asarray(scene(1)), bad, b"", encode(scene(4))]
+    results = list(gs.detect_all(inputs, "fasa", backend="cuda", errors="yield"))
+    assert (number_in(results[0]), number_on_device(results[1]), number_in(results[4])) == (0, 1, 4)
+    assert str(results[2].error).startswith("image 2: float pixels")
+    assert str(results[3].error) == "image 3: the file is empty"

@@ -107,4 +107,4 @@ def test_two_cupy_builds(monkeypatch):
 
 def test_every_extra_of_the_package_is_listed(pytestconfig):
     project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
-    assert set(doctor._EXTRAS) == set(project["optional-dependencies"]) - {"test"}
+    assert set(doctor._EXTRAS) == set(project["optional-dependencies"]) - {"test", "lint"}

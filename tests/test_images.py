@@ -132,6 +132,18 @@ def test_modes(mode, kind, channels):
     assert distance(rgba(decoded), rgba(pixels)) < 2
 
 
+def test_cmyk_goes_through_its_profile():
+    """In this made-up press, every ink but black is invisible."""
+    ramp, identity = bytes(range(256)), (65536, 0, 0, 0, 65536, 0, 0, 0, 65536)
+    lab = bytes([255, 128, 128, 0, 128, 128]) * 8  # Black ink varies fastest.
+    table = b"mft1" + struct.pack(">4x3Bx9i", 4, 3, 2, *identity) + ramp * 4 + lab + ramp * 3
+    header = struct.pack(">I4xI12s12x4s88x", 144 + len(table), 2 << 24, b"prtrCMYKLab ", b"acsp")
+    profile = header + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
+    cyan_and_black = Image.frombytes("CMYK", (2, 1), bytes([255, 0, 0, 0, 0, 0, 0, 255]))
+    pixels = read_image(encode(cyan_and_black, "TIFF", icc_profile=profile)).pixels
+    assert distance(pixels[0], np.array([[255] * 3, [0] * 3])) < 2
+
+
 @pytest.mark.parametrize("profile", [b"junk", "sRGB"])
 def test_cmyk_with_an_unusable_profile_is_still_read(profile):
     if profile == "sRGB":

@@ -20,7 +20,9 @@ def to_eight_bits(image: Image.Image, stored_mode: str) -> Image.Image:
         return _scale_deep_grey(np.asarray(image), key)
     if image.mode in ("1", "L", "RGB") and key is not None:
         key = (np.array(key) * _KEY_SCALES.get(stored_mode, 1)).astype(int)
-        pixels = np.atleast_3d(np.asarray(image.convert("L") if image.mode == "1" else image))
+        if image.mode == "1":  # Pillow's versions give a white key as 1 or as 255.
+            image, key = image.convert("L"), 255 * bool(key)
+        pixels = np.atleast_3d(np.asarray(image))
         return _with_alpha(pixels, (pixels != key).any(axis=2))
     if image.mode in ("1", "La") or stored_mode == "LA;16B":
         return image.convert("L" if image.mode == "1" else "LA")
