@@ -55,11 +55,13 @@ def _find_paths(edges: Any, shortening: float, reach: float, paths: Array, later
                 store(paths, (other, at), lesser(load(paths, (other, at), _LANES), through))
 
     for node in range(nodes - 1, -1, -1):
-        for other in later[: _list_later(paths, node, reach, later)]:
-            step = paths[node, other]
-            for at in range(node // _LANES * _LANES, padded, _LANES):
-                through = load(paths, (other, at), _LANES) + step
-                store(paths, (node, at), lesser(load(paths, (node, at), _LANES), through))
+        count = _list_later(paths, node, reach, later)
+        for at in range(node // _LANES * _LANES, padded, _LANES):
+            shortest = load(paths, (node, at), _LANES)
+            for index in range(count):
+                through = load(paths, (later[index], at), _LANES) + paths[node, later[index]]
+                shortest = lesser(shortest, through)
+            store(paths, (node, at), shortest)
         for mirror in range(np.uintp(node), np.uintp(nodes)):
             keep_scalar()
             paths[mirror, np.uintp(node)] = paths[np.uintp(node), mirror]
