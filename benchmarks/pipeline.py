@@ -227,7 +227,7 @@ def gil_share(size: tuple[int, int] = (400, 300)) -> float:
     """Return the share of a file's time, computing aside, for which it holds the GIL.
 
     A second thread keeps giving the GIL away and notes how long it then waits. That includes the
-    time to wake it, so this is an upper bound. It needs two idle cores.
+    time to wake it, so this is an upper bound. It needs two idle cores, and is 1 without them.
     """
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
@@ -248,7 +248,8 @@ def gil_share(size: tuple[int, int] = (400, 300)) -> float:
                 total += gap if gap > 10e-6 else 0
             return total
 
-        return min(waited() for _ in range(30)) * max(per_second(files, 0.05) for _ in range(10))
+        fastest = max(per_second(files, 0.05) for _ in range(10))
+        return min(1.0, fastest * min(waited() for _ in range(100)))
 
 
 def watch(*arguments: object) -> tuple[float, float, float]:

@@ -119,17 +119,20 @@ class _Finder:
         """Tell outputs from inputs. An output of another run counts if the user ``named`` it."""
         if found.role == "other":
             return found
-        if found.path.endswith((".png", ".tar")):
-            folder = self._resolve(posixpath.dirname(found.path))
-            inside_out = storage.join(folder, "").startswith(self._out)
-            # Opening every PNG of a large dataset would take long, and few lie near a manifest.
-            if (inside_out or (not named and self._near_manifest(folder))) and read_mark(
-                found.path
-            ):
-                return found._replace(role="output")
+        if self._may_be_output(found.path, named) and read_mark(found.path):
+            return found._replace(role="output")
         if found.stamp is None and storage.is_url(found.path):
             return found._replace(stamp=storage.stamp(found.path))
         return found
+
+    def _may_be_output(self, path: str, named: bool) -> bool:
+        """Opening every PNG of a large dataset would take long, and few lie near a manifest."""
+        if not path.endswith((".png", ".tar")):
+            return False
+        folder = self._resolve(posixpath.dirname(path))
+        if storage.join(folder, "").startswith(self._out):
+            return True
+        return not named and self._near_manifest(folder)
 
     def _look_for_manifest(self, folder: str) -> bool:
         if storage.is_url(folder):
@@ -254,11 +257,14 @@ def _listed_paths(file: str) -> Iterator[str]:
     places = (posixpath.dirname(file), os.getcwd())
     base = None
     for line in _read_list(file):
-        if os.path.isabs(line) or line.startswith("~/") or storage.is_url(line):
+        if storage.is_url(line):
             yield line
-        else:
-            base = base or next((p for p in places if storage.exists(storage.join(p, line))), None)
-            yield storage.join(base or places[0], line)
+            continue
+        path = os.fsdecode(line.encode("utf-8", "surrogateescape"))  # Right in any locale.
+        if not (os.path.isabs(path) or path.startswith("~/")):
+            base = base or next((p for p in places if storage.exists(storage.join(p, path))), None)
+            path = storage.join(base or places[0], path)
+        yield path
 
 
 def _read_list(path: str) -> Iterator[str]:

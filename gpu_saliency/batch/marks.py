@@ -47,8 +47,7 @@ def objection(path: str, new: Mark, *, recorded: bool, overwrite: bool) -> str |
     try:
         head = storage.read_bytes(path, _HEAD_BYTES)
     except FileNotFoundError:
-        broken_link = not storage.is_url(path) and storage.exists(path)
-        return f"{path} is a broken link, which is never replaced" if broken_link else None
+        return f"{path} is a broken link, which is left alone" if storage.is_link(path) else None
     except OSError as error:
         return f"{path} cannot be checked ({error.strerror or error}), so it is not replaced"
     if recorded and not head:  # What a power cut leaves of a new file.

@@ -16,7 +16,7 @@ def run(
     inputs: Annotated[
         list[str],
         typer.Argument(
-            metavar="INPUT...",
+            metavar="INPUT",
             help="Images, folders, quoted globs, .txt lists of paths, tar shards, or their URLs.",
         ),
     ],

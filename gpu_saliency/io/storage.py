@@ -63,6 +63,10 @@ def exists(path: str) -> bool:
         return bool(filesystem.exists(inner))
 
 
+def is_link(path: str) -> bool:
+    return not is_url(path) and os.path.islink(path)
+
+
 def is_folder(path: str) -> bool:
     if not is_url(path):
         return os.path.isdir(path)

@@ -106,8 +106,8 @@ def test_runs_at_once_into_one_folder(photos, out):
     numbered(photos, 60)
     options = [["--shard", "0/2"], ["--shard", "1/2"], [], []]
     processes = [start(photos, "-o", out, "--workers", 1, *more) for more in options]
-    statuses = [finish(process)[0] for process in processes]
-    assert statuses in ([0, 0, 0, 0], [0, 0, 0, 2], [0, 0, 2, 0])
+    statuses, said = zip(*map(finish, processes), strict=True)
+    assert statuses in [(0, 0, 0, 0), (0, 0, 0, 2), (0, 0, 2, 0)], said
     assert_complete(out, 60)
 
 

@@ -139,6 +139,13 @@ def test_a_file_that_appears_during_the_run_is_left_alone(run, photos, out, monk
     assert (out / "1.png").read_bytes() == b"mine"
 
 
+def test_a_broken_link_is_left_alone(run, photos, out):
+    out.mkdir()
+    (out / "1.png").symlink_to("on another disk")
+    assert "broken link" in run(make(photos, "1.jpg"), "-o", out, status=1)
+    assert (out / "1.png").is_symlink()
+
+
 def test_someone_elses_manifest_is_left_alone(run, photos, out):
     out.mkdir()
     theirs = b'{"input": "1.jpg", "version": 7}\n[1]\nno newline'
