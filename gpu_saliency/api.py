@@ -78,12 +78,24 @@ def map_images(
     if len(checked) == 0:
         return [] if is_list else like(np.empty(tuple(checked.shape[:3]), dtype), images)
     checked = within_reach(checked, on)
-    pieces = in_pieces(lambda span: run(checked[span], span, on), checked, on)
+    # CPU threads fill one array as they go, which saves a serial copy and half the memory.
+    shares_output = not (is_list or on.on_gpu) and len(checked) > 1
+    stacked = np.empty(checked.shape[:3], dtype) if shares_output else None
+
+    def work(span: slice) -> Piece:
+        piece = run(checked[span], span, on)
+        if stacked is None:
+            return piece
+        stacked[span] = piece.maps
+        return Piece(None, piece.status, [])
+
+    pieces = in_pieces(work, checked, on)
     raise_first_error(pieces)
     if is_list:
         planes = (plane for piece in pieces for plane in piece.maps)
         return [like(plane, image) for plane, image in zip(planes, images, strict=True)]
-    stacked = _concatenate([piece.maps for piece in pieces], checked, on)
+    if stacked is None:
+        stacked = _concatenate([piece.maps for piece in pieces], checked, on)
     return like(stacked if images.ndim == 4 else stacked[0], images)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -115,12 +116,32 @@ def in_pieces(
     """Call `work` on consecutive slices that cover the images, and return its results."""
     if backend.on_gpu:
         return [done for span in _launches(images) for done in _halving(work, span)]
-    singles = [slice(index, index + 1) for index in range(len(images))]
-    threads = min(threads or cpu_threads(), len(singles))
-    if threads <= 1:
-        return [work(single) for single in singles]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, singles))
+    if len(images) <= 1 or (threads := threads or cpu_threads()) == 1:
+        return [work(slice(index, index + 1)) for index in range(len(images))]
+    return _on_threads(work, len(images), min(threads, len(images)))
+
+
+def _on_threads(work: Callable[[slice], T], count: int, threads: int) -> list[T]:
+    """Let threads help themselves, since a future for each image would hold the GIL too long."""
+    waiting, done = deque(range(count)), {}
+
+    def take_turns() -> None:
+        try:
+            while True:
+                try:
+                    index = waiting.popleft()
+                except IndexError:
+                    return
+                done[index] = work(slice(index, index + 1))
+        finally:
+            waiting.clear()  # an error or Ctrl-C stops the others too
+
+    with ThreadPoolExecutor(threads - 1) as pool:
+        others = [pool.submit(take_turns) for _ in range(threads - 1)]
+        take_turns()
+    for other in others:
+        other.result()
+    return [done[index] for index in range(count)]
 
 
 def within_reach(images: Any, backend: Backend) -> Any:
