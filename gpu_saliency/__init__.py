@@ -15,6 +15,7 @@ from gpu_saliency.plot import Explanation, compare, explain
 from gpu_saliency.result import Result
 from gpu_saliency.video import FrameResult, detect_video
 
+__version__ = "0.1.0"
 __all__ = [
     "BackendError",
     "ConvergenceError",

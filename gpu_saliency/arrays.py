@@ -133,7 +133,8 @@ def _check_pixel_type(dtype: np.dtype[Any]) -> None:
     if dtype not in _PIXEL_TYPES:
         raise TypeError(
             f"Pixels must be uint8, uint16, bool or floats in [0, 1], not {dtype}. "
-            "Convert 0-255 values with .astype('uint8'), or 0-65535 with .astype('uint16')."
+            "Convert 0-255 values with .astype('uint8'), or .byte() for a tensor, "
+            "and 0-65535 with .astype('uint16')."
         )
 
 

@@ -139,12 +139,11 @@ def _settings(superpixels: int, compactness: float, **others: Any) -> RankingMet
 
 
 def _seed_planes(seeds: Any, images: Any) -> Any:
-    if isinstance(seeds, list | tuple):
-        planes = as_batch(seeds, -1)
-        channels = {plane.shape[2] for plane in planes}
-    else:
+    try:
         planes = as_batch(seeds[..., None] if getattr(seeds, "ndim", 0) == 3 else seeds, -1)
-        channels = {planes.shape[3]}
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"seeds: {error}") from None
+    channels = {plane.shape[-1] for plane in _as_list(planes)}
     if channels - {1} or not np.array_equal(sizes_of(planes), sizes_of(images)):
         raise ValueError("seeds must hold one (H, W) plane for each image, of that image's size.")
     return planes

@@ -24,6 +24,10 @@ class Figure(plt.Figure):  # type: ignore[misc,name-defined]
         return super()._repr_html_()
 
 
+def new_figure(width: float, height: float) -> Any:
+    return plt.figure(FigureClass=Figure, figsize=(width, height), layout="constrained")
+
+
 def draw_figure(rows: Sequence[Sequence[Panel]], row_labels: Sequence[str] = ()) -> Any:
     """Return a pyplot figure with an axes per panel, in the image's pixel coordinates."""
     columns = max(map(len, rows))
@@ -31,11 +35,7 @@ def draw_figure(rows: Sequence[Sequence[Panel]], row_labels: Sequence[str] = ())
     ratios = [min(max(shape[0] / shape[1], 0.3), 1.5) for shape in shapes]
     titled_rows = sum(any(panel.title for panel in row) for row in rows)
     side = min(_PANEL_INCHES, 14 / columns)
-    figure = plt.figure(
-        FigureClass=Figure,
-        figsize=(side * columns, side * sum(ratios) + _TITLE_INCHES * titled_rows),
-        layout="constrained",
-    )
+    figure = new_figure(side * columns, side * sum(ratios) + _TITLE_INCHES * titled_rows)
     grid = figure.add_gridspec(len(rows), columns, height_ratios=ratios)
     for y, row in enumerate(rows):
         for x, panel in enumerate(row):

@@ -10,6 +10,7 @@ from gpu_saliency.arrays import Array
 
 # A smaller piece of a superpixel, cut off from the rest, is a speck and no object.
 _LEAST_SHARE_OF_CELL = 0.5
+_LEAST_SHARE_OF_PEAK = 0.15
 
 
 @dataclass(frozen=True)
@@ -78,15 +79,29 @@ def _connected_groups(overlaps: Array) -> Array:
         groups = lowest
 
 
-def group_superpixels(
-    values: Array, labels: Array, grid: Array, threshold: float
-) -> tuple[SalientObject, ...]:
+def salient_level(counts: Array) -> int:
+    """Return the lowest salient one of 256 levels by Otsu's rule, which best splits them in two."""
+    below = np.cumsum(counts, dtype=float)
+    mass = np.cumsum(counts * np.arange(256), dtype=float)
+    sizes = below * (below[-1] - below)
+    separation = (mass[-1] * below - mass * below[-1]) ** 2 / np.maximum(sizes, 1)
+    # Alone, the rule would rather split a wide, faint background than cut out a small object.
+    floor = int(np.flatnonzero(counts)[-1] * _LEAST_SHARE_OF_PEAK)
+    return max(int(np.argmax(separation)), floor) + 1
+
+
+def group_superpixels(values: Array, labels: Array, grid: Array) -> tuple[SalientObject, ...]:
     """Find the connected groups of salient superpixels in the working image."""
     from scipy import ndimage
 
     left, top, full_width, full_height, width, height, columns, rows = grid.tolist()
-    saliency = values.take(labels[: width * height].reshape(height, width))
-    groups, count = ndimage.label(saliency > threshold)
+    labels = labels[: width * height].astype(np.intp)
+    levels = np.rint(values * 255).astype(np.intp)
+    salient = levels >= salient_level(
+        np.bincount(levels, np.bincount(labels, None, len(levels)), 256)
+    )
+    labels = labels.reshape(height, width)
+    groups, count = ndimage.label(salient.take(labels))
     if count == 0:
         return ()
     areas = np.bincount(groups.ravel())[1:]
@@ -101,7 +116,7 @@ def group_superpixels(
         points = np.array(np.nonzero(inside)[::-1])
         center = origin + zoom * (start + points.mean(axis=1) + 0.5)
         spread = zoom * np.sqrt(points.var(axis=1) + 1 / 12)
-        score = saliency[down, across][inside].sum() / areas.max()
+        score = values.take(labels[down, across][inside]).sum() / areas.max()
         objects.append(_object(origin + zoom * start, origin + zoom * stop, center, spread, score))
     return _best_first(objects)
 

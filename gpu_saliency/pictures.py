@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from gpu_saliency.objects import SalientObject
+from gpu_saliency.objects import SalientObject, salient_level
 
 Pixels = NDArray[np.uint8]
 
 BEST_COLOR = (0, 255, 140)
 OTHER_COLOR = (90, 200, 255)
-_LEAST_SHARE_OF_PEAK = 0.15
 
 # Lightness rises along the ramp, so it also reads in grey and to colour-blind eyes.
 _HEAT_STOPS = np.array([(0, 0, 20), (70, 15, 110), (190, 50, 85), (250, 140, 15), (255, 250, 170)])
@@ -47,7 +46,7 @@ def mask(saliency_map: NDArray[Any], threshold: float | None = None) -> NDArray[
     """
     if threshold is None:
         grey = levels(saliency_map)
-        return grey >= _split_level(grey)
+        return grey >= salient_level(np.array(Image.fromarray(grey).histogram()))
     if isinstance(threshold, bool) or not isinstance(threshold, numbers.Real):
         raise TypeError(f"threshold is a number in [0, 1], or None, not {threshold!r}.")
     if not 0 <= threshold <= 1:
@@ -60,18 +59,6 @@ def mask(saliency_map: NDArray[Any], threshold: float | None = None) -> NDArray[
         # The margin keeps level k inside a threshold of k / 255, however that was rounded.
         return saliency_map >= max(1, int(np.ceil(threshold * 255 - 1e-4)))
     return saliency_map >= np.float32(threshold)
-
-
-def _split_level(grey: Pixels) -> int:
-    """Return the lowest salient level by Otsu's rule, which best separates two classes."""
-    counts = np.array(Image.fromarray(grey).histogram(), np.float64)
-    below = np.cumsum(counts)
-    mass = np.cumsum(counts * np.arange(256))
-    sizes = below * (below[-1] - below)
-    separation = (mass[-1] * below - mass * below[-1]) ** 2 / np.maximum(sizes, 1)
-    # Alone, the rule would rather split a wide, faint background than cut out a small object.
-    floor = int(np.flatnonzero(counts)[-1] * _LEAST_SHARE_OF_PEAK)
-    return max(int(np.argmax(separation)), floor) + 1
 
 
 def cutout(image: Pixels, saliency_map: NDArray[Any], threshold: float | None = None) -> Pixels:

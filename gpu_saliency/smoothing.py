@@ -21,7 +21,6 @@ _MOTION_SHARE = 0.5
 _MOTION_LEVELS = (8, 24)
 # A cut moves this share of the frame, or this share of what is salient in it.
 _CUT_SHARE, _CUT_SALIENT_SHARE = 0.5, 0.8
-_OBJECT_THRESHOLD = 0.5
 # A region under half of one cell of this grid is a speck.
 _SPECK_GRID = (20, 15)
 
@@ -78,10 +77,10 @@ class Smoother:
 
 
 def objects_in(saliency: NDArray[np.float32]) -> tuple[SalientObject, ...]:
-    """Find the connected regions of a map above 0.5, with its 256 levels as the superpixels."""
+    """Find the connected salient regions of a map, with its 256 levels as the superpixels."""
     small = levels(_reduced(Image.fromarray(saliency), _OBJECT_SIDE))
     grid = np.array([0, 0, *saliency.shape[::-1], *small.shape[::-1], *_SPECK_GRID])
-    return group_superpixels(np.linspace(0, 1, 256), small.ravel(), grid, _OBJECT_THRESHOLD)
+    return group_superpixels(np.linspace(0, 1, 256), small.ravel(), grid)
 
 
 def _reduced(picture: Image.Image, side: int) -> NDArray[Any]:

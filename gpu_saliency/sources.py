@@ -55,6 +55,14 @@ def _load(image: Any, options: ReadOptions) -> Loaded:
         decoded = read_image(image, exif=options.exif, max_size=options.max_size)
         pixels = decoded.pixels
         return Loaded(pixels, pixels, decoded.full_size, has_channel_axis=pixels.shape[2] > 1)
+    if isinstance(image, list | tuple):
+        raise TypeError("Expected one image, not a list. Give lists to detect_all.")
+    if getattr(image, "ndim", 0) == 4:
+        raise ValueError(f"An array of shape {tuple(image.shape)} is a batch: use detect_all.")
+    if not hasattr(image, "shape"):
+        raise TypeError(
+            f"Expected an array, a path, encoded bytes or a Pillow image, not {type(image).__name__}."
+        )
     view = arrays.as_image(image, options.channel_axis)
     size = (int(view.shape[1]), int(view.shape[0]))
     if fit_size(size, options.max_size) != size:

@@ -152,7 +152,7 @@ def test_a_wrong_call_says_what_is_wrong(images, options, error, words):
 def test_parameters_are_frozen_picklable_and_checked(method):
     assert pickle.loads(pickle.dumps(method)) == method
     with pytest.raises(dataclasses.FrozenInstanceError):
-        method.object_threshold = 0.1
+        setattr(method, dataclasses.fields(method)[0].name, 4)
     for field in dataclasses.fields(method):
         for wrong in ("1", None, -1, float("nan"), 10**9):
             with pytest.raises((TypeError, ValueError), match=f"{field.name} must be"):

@@ -13,6 +13,7 @@ from benchmarks import accuracy
 from gpu_saliency import metrics
 from gpu_saliency.cli import app
 from gpu_saliency.methods import METHODS
+from tests.scenes import photo
 
 NAMES = ["a/1", "b/1", "x.y"]
 MASK = np.zeros((48, 64), bool)
@@ -242,3 +243,8 @@ def test_letterbox_scores_the_picture_and_the_bars_apart(dataset, capsys, monkey
     precision = 512 / (512 + 2 * 6 * 64)
     on_frame = 1.3 * precision / (0.3 * precision + 1)
     assert rows(capsys.readouterr().out)[1][1] == pytest.approx([1, 0, on_frame - 1, 200], abs=1e-3)
+
+
+def test_a_photo_is_no_mask():
+    with pytest.raises(ValueError, match="looks like a photo"):
+        metrics.as_mask(photo(0))

@@ -30,7 +30,7 @@ _LABELS = {
 
 def evaluate(
     maps: Annotated[
-        list[Path], typer.Argument(metavar="MAPS...", help="A folder of maps for each method.")
+        list[Path], typer.Argument(metavar="MAPS", help="A folder of maps for each method.")
     ],
     masks: Annotated[Path, typer.Argument(metavar="MASKS", help="The folder of true masks.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,

@@ -27,5 +27,6 @@ def refusals() -> Iterator[None]:
     try:
         yield
     except (BackendError, ImportError, OSError, TypeError, ValueError) as error:
-        say(f"Error: {error}")
+        is_about_file = isinstance(error, OSError) and error.filename and error.strerror
+        say(f"Error: {error.filename}: {error.strerror}" if is_about_file else f"Error: {error}")
         raise typer.Exit(REFUSED) from error

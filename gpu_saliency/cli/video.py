@@ -44,6 +44,8 @@ def video(
     status, ending = 0, ""
     with refusals():
         kinds = _parse_save(save)
+        if out.suffix.lower() in (".mp4", ".mkv", ".mov", ".webm", ".avi") and not out.is_dir():
+            raise ValueError(f"-o takes a folder, which gets preview.mp4 and more, not {out}.")
         chosen, backend_name = parse_method(method, settings), get_backend(backend).name
         check_smoothing(smoothing)
         outputs = VideoOutputs(out, file, preview="preview" in kinds, maps="map" in kinds)
@@ -72,7 +74,8 @@ def video(
     if outputs.count:
         rate = outputs.count / (time.perf_counter() - started)
         say(
-            f"{outputs.count} frames with {method} on {backend_name}, {rate:.1f} frames/s. "
+            f"{outputs.count} frame{'s' * (outputs.count != 1)} with {method} on {backend_name}, "
+            f"{rate:.1f} frames/s. "
             f"Wrote {', '.join(outputs.names)} in {out}"
         )
     if status:

@@ -51,7 +51,7 @@ class Method(ABC):
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            name, value = f"{type(self).__name__}.{field.name}", getattr(self, field.name)
+            name, value = field.name, getattr(self, field.name)
             if field.type is bool:
                 if not isinstance(value, bool | np.bool_):
                     raise TypeError(f"{name} must be true or false, not {value!r}.")
@@ -59,7 +59,7 @@ class Method(ABC):
             else:
                 kind = int if field.type is int else float
                 value = checked_number(name, value, kind, *field.metadata["range"])
-            object.__setattr__(self, field.name, value)
+            object.__setattr__(self, name, value)
 
     @abstractmethod
     def estimate(self, backend: Backend, batch: Batch) -> Estimate:

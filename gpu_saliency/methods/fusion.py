@@ -18,7 +18,7 @@ class Fusion(RankingMethod):
     Parameters
     ----------
     superpixels, compactness, slic_iterations, working_pixels, ignore_bars, solver_iterations, \
-object_threshold, alpha, falloff, damping
+alpha, falloff, damping
         As for every method that ranks superpixels; see docs/methods.md.
     typical_background : bool
         Seed the background from the border's typical colours. Eq. 5 and 6 take its outliers.

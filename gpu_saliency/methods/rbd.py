@@ -14,8 +14,7 @@ class Rbd(SuperpixelMethod):
 
     Parameters
     ----------
-    superpixels, compactness, slic_iterations, working_pixels, ignore_bars, solver_iterations, \
-object_threshold
+    superpixels, compactness, slic_iterations, working_pixels, ignore_bars, solver_iterations
         As for every superpixel method; see docs/methods.md.
     geodesic_sigma : float
         The path length, in Lab units, over which superpixels count as one region.

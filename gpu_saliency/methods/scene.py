@@ -32,8 +32,6 @@ class SuperpixelMethod(Method):
         Leave out letterbox bars, and score them 0.
     solver_iterations : int
         An image whose solve takes more raises `ConvergenceError`.
-    object_threshold : float
-        Superpixels more salient than this make objects.
     """
 
     superpixels: int = within(300, 1, MAX_SUPERPIXELS)
@@ -42,7 +40,6 @@ class SuperpixelMethod(Method):
     working_pixels: int = within(19_200, 2**10, 2**18)
     ignore_bars: bool = True
     solver_iterations: int = within(1000, 1, 100_000)
-    object_threshold: float = within(0.5, 0, 1)
 
     @abstractmethod
     def rate(self, scene: "Scene") -> Array:
@@ -63,7 +60,7 @@ class SuperpixelMethod(Method):
 
     def find_objects(self, values: Array, *tables: Array) -> tuple[SalientObject, ...]:
         grid, labels = tables
-        return group_superpixels(values, labels, grid, self.object_threshold)
+        return group_superpixels(values, labels, grid)
 
 
 class Scene:
@@ -72,9 +69,7 @@ class Scene:
     def __init__(self, backend: Backend, batch: Batch, method: SuperpixelMethod) -> None:
         self.backend, self.xp = backend, backend.xp
         self._status, self._solver_iterations = batch.status, method.solver_iterations
-        self.windows = (
-            backend.find_pictures(batch) if method.ignore_bars else batch.windows
-        )
+        self.windows = backend.find_pictures(batch) if method.ignore_bars else batch.windows
         self.working = backend.downscale(
             batch, self.windows, method.working_pixels, method.superpixels
         )

@@ -17,6 +17,7 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 _COLORED = 32
 # The darkest label of the PASCAL VOC and DAVIS palette.
 _DARKEST_LABEL = 64
+_MOST_LABELS = 256
 
 
 def as_mask(mask: Any) -> Mask:
@@ -51,9 +52,18 @@ def as_mask(mask: Any) -> Mask:
         color = _visible_color(values, white)
         values = color.max(axis=-1)
         if (values.astype(float) - color.min(axis=-1)).max() > _COLORED / 255 * white:
+            _refuse_photo(color)
             return np.asarray(values >= _DARKEST_LABEL / 255 * white)
     bright = values > 128 * white / 255
     return np.asarray(bright if bright.any() else values > 0)
+
+
+def _refuse_photo(color: NDArray[Any]) -> None:
+    """Even in a JPEG, a few colours fill most of a mask. That tells it from a photo."""
+    pixels = color.reshape(-1, 3)
+    _, counts = np.unique(pixels[:: 1 + len(pixels) // 4096], axis=0, return_counts=True)
+    if np.sort(counts)[-_MOST_LABELS:].sum() < counts.sum() / 3:
+        raise ValueError("This looks like a photo, not a mask: no few colours fill it.")
 
 
 def as_map(saliency: Any) -> NDArray[Any]:

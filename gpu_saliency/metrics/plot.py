@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from gpu_saliency.extras import require
 from gpu_saliency.metrics.scores import Scores
 
 if TYPE_CHECKING:
@@ -32,12 +31,14 @@ def plot_curves(scores: Mapping[str, Scores]) -> "Figure":
     >>> len(gs.metrics.plot_curves({"perfect": scores}).axes)
     3
     """
+    from gpu_saliency.figures import new_figure
+
+    if not isinstance(scores, Mapping):
+        raise TypeError('plot_curves takes scores by name, such as {"fusion": scores}.')
     labels = [("Recall", "Precision"), ("Threshold", "F"), ("False positive rate", "Recall")]
     if any(one.detection_rate for one in scores.values()):
         labels.append(("Boxes per image", "Detection rate"))
-    figure: Figure = require("matplotlib.figure", "plot").Figure(
-        figsize=(3.8 * len(labels), 3.8 + 0.12 * len(scores)), layout="constrained"
-    )
+    figure: Figure = new_figure(3.8 * len(labels), 3.8 + 0.12 * len(scores))
     panels = [
         figure.add_subplot(1, len(labels), index, xlabel=x, ylabel=y, ylim=(0, 1.02))
         for index, (x, y) in enumerate(labels, 1)

@@ -14,6 +14,7 @@ from .build import CompileError
 from .kernels import KernelError
 from .machine import Machine, StreamError
 from .namespace import SimulatedCuPy
+from .vetting import real_cupy
 
 __all__ = ["CompileError", "KernelError", "StreamError", "ndarray", "simulated_cupy"]
 
@@ -47,4 +48,5 @@ def simulated_cupy(*, checked=True, seed=0, edit=None, portable_switch=False):
     >>> int(cupy.arange(4).sum()), cupy.syncs
     (6, ['int'])
     """
+    real_cupy()  # before a test can put the stand-in in its place
     return SimulatedCuPy(Machine(checked, seed, edit, portable_switch))
