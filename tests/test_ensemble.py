@@ -116,11 +116,7 @@ def expected_values(lab, labels, method):
     stop = 0.005 * steps.sum(axis=1).mean()
     totals = steps.sum(axis=1) + stop
     chances = np.linalg.solve(np.eye(nodes) - steps / totals[:, None], stop / totals * border)
-    cues = (
-        method.redness_weight * features[:, 1].clip(-2, 2)
-        - method.walk_weight * np.sqrt(chances)
-        - method.border_weight * np.sqrt(shares @ border)
-    )
+    cues = -method.walk_weight * np.sqrt(chances) - method.border_weight * np.sqrt(shares @ border)
 
     centers, evidence = shares @ positions, stretched(cues)
     variances = (shares[:, :, None] * (positions - centers[:, None]) ** 2).sum(axis=1)
@@ -143,7 +139,6 @@ CHANGED = gs.Ensemble(
     walk_weight=1,
     border_weight=2,
     spread_weight=4,
-    redness_weight=0.3,
     centering_rounds=3,
     smoothing=5,
     threshold=1,
@@ -195,7 +190,7 @@ def test_backends_agree_on_awkward_images(other_backend):
         {"superpixels": 1},
         {"superpixels": 2048, "falloff": 10, "smoothing": 100, "texture_weight": 100},
         {"falloff": 0, "smoothing": 0, "texture_weight": 0},
-        {"walk_weight": 0, "border_weight": 0, "spread_weight": 0, "redness_weight": 0},
+        {"walk_weight": 0, "border_weight": 0, "spread_weight": 0},
         {"threshold": 3, "steepness": 100},
     ],
     ids=",".join,

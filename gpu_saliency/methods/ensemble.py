@@ -24,7 +24,6 @@ _SMOOTHING_FALLOFF = 0.75
 _STOP_CHANCE = 0.005  # for each step of a walk, from a superpixel of the mean degree
 _LEAST_LIKENESS = 0.002  # in smoothing, so that a lone odd superpixel follows its neighbours
 _HEIGHT_WEIGHT = 0.25  # sky and ground are wide but low, so width tells more than height
-_MOST_REDNESS = 2  # in standard deviations
 _LEAST_RISE = 0.25  # of the way from the mean to the peak; a small object has a small deviation
 
 
@@ -48,8 +47,6 @@ object_threshold
         Weight of the cue that few superpixels like an object lie on the border.
     spread_weight : float
         Weight of the cue that superpixels like an object lie near its centre.
-    redness_weight : float
-        Weight of the cue that objects are redder, or less green, than their ground.
     centering_rounds : int
         How often the object's centre is estimated.
     smoothing : float
@@ -73,7 +70,6 @@ object_threshold
     walk_weight: float = within(1.5, 0, 100)
     border_weight: float = within(0.5, 0, 100)
     spread_weight: float = within(2.5, 0, 100)
-    redness_weight: float = within(0.05, 0, 100)
     centering_rounds: int = within(2, 1, 10)
     smoothing: float = within(20.0, 0, 100)
     threshold: float = within(0.6, 0, 3)
@@ -81,19 +77,13 @@ object_threshold
 
     def rate(self, scene: Scene) -> Array:
         backend, xp, positions = scene.backend, scene.xp, scene.superpixels.positions
-        standardized = self._features(scene)
-        features = self.falloff * standardized
+        features = self.falloff * self._features(scene)
         moments = scene.stack(positions, _squared_length(positions), scene.border)
         of_the_like = backend.similar_means(features, moments, scene.present)
 
         walks = _walks_to_border(scene, _WALK_FALLOFF * features)
         on_border = xp.sqrt(of_the_like[:, 3:])
-        redness = xp.clip(standardized[:, 1:2], -_MOST_REDNESS, _MOST_REDNESS)
-        cues = (
-            self.redness_weight * redness
-            - self.walk_weight * walks
-            - self.border_weight * on_border
-        )
+        cues = -self.walk_weight * walks - self.border_weight * on_border
 
         centers = of_the_like[:, :2]
         variances = of_the_like[:, 2:3] - _squared_length(centers) + _LEAST_SPREAD**2
