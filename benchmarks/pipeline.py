@@ -53,7 +53,7 @@ class FileToFile:
     files: int
     stages: dict[str, float]  # Each alone, on all the cores or on the GPU.
     ceiling: float
-    rate: float  # From when the workers have started until the last file.
+    rate: float  # Once the inputs are listed and the workers have started.
     rate_with_start: float  # The whole call: starting processes, listing and planning too.
 
     @property
@@ -195,8 +195,10 @@ def file_to_file(
 
         before = stage_rates(samples, method, chosen.name, scratch, seconds / 15)
         files = min(max(int(ceiling_of(before) * seconds), 20 * cpu_threads()), MOST_FILES)
-        multiply(samples, scratch / "in", files)
-        rate, rate_with_start = timed_run(scratch / "in", scratch / "out", method, chosen.name)
+        # A run of a file for each core takes as long as the workers need to start.
+        starting, _ = timed_run(samples, cpu_threads(), method, chosen.name, scratch)
+        working, whole = timed_run(samples, files, method, chosen.name, scratch)
+        rate, rate_with_start = (files - cpu_threads()) / (working - starting), files / whole
         after = stage_rates(samples, method, chosen.name, scratch, seconds / 15)
     stages = {stage: (before[stage] + after[stage]) / 2 for stage in STAGES}
     ceiling = ceiling_of(stages)
@@ -205,22 +207,19 @@ def file_to_file(
     )
 
 
-def timed_run(folder: Path, out: Path, method: str, backend: str) -> tuple[float, float]:
-    """Return files per second after the first fifth of them, and over the whole call."""
-    moments: list[tuple[float, int]] = []
+def timed_run(
+    samples: Sequence[Path], files: int, method: str, backend: str, scratch: Path
+) -> tuple[float, float]:
+    """Return the seconds from the first task to the last line, and those of the whole call."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    multiply(samples, folder / "in", files)
     start = time.perf_counter()
     summary = runner.run(
-        [str(folder)],
-        str(out),
-        Settings(get_method(method)),
-        backends=[backend],
-        on_update=lambda summary: moments.append((time.perf_counter(), summary.done)),
+        [str(folder / "in")], str(folder / "out"), Settings(get_method(method)), backends=[backend]
     )
-    end = time.perf_counter()
-    if summary.failed:
-        raise RuntimeError(f"{summary.failed} files failed.")
-    warm, done = next(moment for moment in moments if moment[1] >= summary.done / 5)
-    return (summary.done - done) / (end - warm), summary.done / (end - start)
+    if summary.done != files:
+        raise RuntimeError(f"Only {summary.done} of {files} files were done.")
+    return summary.seconds, time.perf_counter() - start
 
 
 def gil_share(size: tuple[int, int] = (400, 300)) -> float:

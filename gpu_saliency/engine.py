@@ -116,9 +116,10 @@ def in_pieces(
     """Call `work` on consecutive slices that cover the images, and return its results."""
     if backend.on_gpu:
         return [done for span in _launches(images) for done in _halving(work, span)]
-    if len(images) <= 1 or (threads := threads or cpu_threads()) == 1:
+    threads = min(threads or cpu_threads(), len(images))
+    if threads <= 1:
         return [work(slice(index, index + 1)) for index in range(len(images))]
-    return _on_threads(work, len(images), min(threads, len(images)))
+    return _on_threads(work, len(images), threads)
 
 
 def _on_threads(work: Callable[[slice], T], count: int, threads: int) -> list[T]:

@@ -61,7 +61,7 @@ def _load(image: Any, options: ReadOptions) -> Loaded:
         raise ValueError(f"An array of shape {tuple(image.shape)} is a batch: use detect_all.")
     if not hasattr(image, "shape"):
         raise TypeError(
-            f"Expected an array, a path, encoded bytes or a Pillow image, not {type(image).__name__}."
+            f"Expected an array, a path, bytes or a Pillow image, not {type(image).__name__}."
         )
     view = arrays.as_image(image, options.channel_axis)
     size = (int(view.shape[1]), int(view.shape[0]))

@@ -27,6 +27,8 @@ def refusals() -> Iterator[None]:
     try:
         yield
     except (BackendError, ImportError, OSError, TypeError, ValueError) as error:
-        is_about_file = isinstance(error, OSError) and error.filename and error.strerror
-        say(f"Error: {error.filename}: {error.strerror}" if is_about_file else f"Error: {error}")
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            say(f"Error: {error.filename}: {error.strerror}")
+        else:
+            say(f"Error: {error}")
         raise typer.Exit(REFUSED) from error
