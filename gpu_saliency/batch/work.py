@@ -120,8 +120,7 @@ class _Work:
     def _decoded_batches(
         self, sources: list[_Source], failures: dict[int, _Rendered]
     ) -> Iterator[dict[int, Decoded]]:
-        """Decode until a batch has enough pixels. A CPU takes one image, while it is in cache."""
-        enough = self._backend.batch_pixels if self._backend.on_gpu else 1
+        """Decode until a batch has enough pixels. A CPU gains too, as each stage stays in cache."""
         batch: dict[int, Decoded] = {}
         pixels = 0
         for index, source in enumerate(sources):
@@ -133,7 +132,7 @@ class _Work:
                 continue
             height, width, _ = batch[index].pixels.shape
             pixels += height * width
-            if pixels >= enough:
+            if pixels >= self._backend.batch_pixels:
                 yield batch
                 batch, pixels = {}, 0
         if batch:
