@@ -90,16 +90,24 @@ def salient_level(counts: Array) -> int:
     return max(int(np.argmax(separation)), floor) + 1
 
 
+def _in_mask(values: Array, areas: Array) -> Array:
+    levels = np.rint(values * 255).astype(np.intp)
+    return levels >= salient_level(np.bincount(levels, areas, 256))
+
+
+def mean_when_salient(values: Array, areas: Array) -> float:
+    """Return the mean value over the pixels that a default mask would mark, or 0."""
+    marked = areas * _in_mask(values, areas)
+    return float((values * marked).sum() / max(marked.sum(), 1))
+
+
 def group_superpixels(values: Array, labels: Array, grid: Array) -> tuple[SalientObject, ...]:
     """Find the connected groups of salient superpixels in the working image."""
     from scipy import ndimage
 
     left, top, full_width, full_height, width, height, columns, rows = grid.tolist()
     labels = labels[: width * height].astype(np.intp)
-    levels = np.rint(values * 255).astype(np.intp)
-    salient = levels >= salient_level(
-        np.bincount(levels, np.bincount(labels, None, len(levels)), 256)
-    )
+    salient = _in_mask(values, np.bincount(labels, minlength=len(values)))
     labels = labels.reshape(height, width)
     groups, count = ndimage.label(salient.take(labels))
     if count == 0:

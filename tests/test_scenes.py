@@ -20,7 +20,7 @@ from tests.scenes import (
     with_noise,
 )
 
-DEFAULTS = [name for name in ("fasa", "fusion", "ensemble") if name in METHODS]
+DEFAULTS = ["fasa", "fusion", "ensemble"]
 ON_SUPERPIXELS = DEFAULTS[1:]
 
 
@@ -46,6 +46,11 @@ def missed_squares(method, backend, seeds):
 @pytest.mark.parametrize("method", DEFAULTS)
 def test_a_square_on_a_plain_ground_is_found_in_200_placements(method):
     assert missed_squares(method, "auto", range(200)) == []
+
+
+def test_jpeg_ringing_does_not_widen_fasas_box():
+    for image, box in map(square_on_plain_ground, range(40)):
+        np.testing.assert_allclose(gs.detect(as_jpeg(image), "fasa").objects[0].box, box, atol=2)
 
 
 @pytest.mark.unchecked
@@ -139,7 +144,10 @@ def test_bars_are_found_beside_a_picture_that_is_partly_their_color(backend):
 def test_what_only_looks_like_bars_is_left(backend):
     wide_product = plain(255)
     wide_product[80:220, 20:380] = photo(1, 360, 140)
+    shirt = plain(255, 400, 400)
+    shirt[50:80, 150:250] = shirt[80:170] = shirt[170:350, 80:320] = 20, 60, 160
     images = [
+        shirt,
         wide_product,
         with_noise(wide_product, 2),
         letterboxed(letterboxed(photo(2), 20), 20, axis=1),

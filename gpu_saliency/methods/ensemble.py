@@ -33,8 +33,7 @@ class Ensemble(SuperpixelMethod):
 
     Parameters
     ----------
-    superpixels, compactness, slic_iterations, working_pixels, ignore_bars, solver_iterations, \
-object_threshold
+    superpixels, compactness, slic_iterations, working_pixels, ignore_bars, solver_iterations
         As for every superpixel method, with finer defaults; see docs/methods.md.
     texture_weight : float
         The Lab distance that counts as much as a factor of e in roughness.

@@ -9,7 +9,7 @@ from gpu_saliency.arrays import Array
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.tables import Batch, ColorModel
 from gpu_saliency.methods.base import Estimate, Method, within
-from gpu_saliency.objects import SalientObject, colors_as_objects, group_colors
+from gpu_saliency.objects import SalientObject, colors_as_objects, group_colors, mean_when_salient
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,8 @@ class Fasa(Method):
     object_threshold : float
         Colours more salient than this make objects.
     group_objects : bool
-        Pool colours whose rectangles overlap. Otherwise each gives its own rectangle of Eq. 4.
+        Pool colours whose rectangles overlap, and lower the threshold for a dim map. Otherwise
+        each colour gives its own rectangle of Eq. 4.
 
     References
     ----------
@@ -79,13 +80,13 @@ class Fasa(Method):
 
     def find_objects(self, values: Array, *tables: Array) -> tuple[SalientObject, ...]:
         layout, sums, rectangles, owners = tables
-        salient = np.flatnonzero(values > self.object_threshold)
-        if self.group_objects:
-            return group_colors(
-                values[salient], sums[:, salient], rectangles[:, salient], layout[1:]
-            )
-        kept = np.unique(owners[salient])
-        return colors_as_objects(values[kept], rectangles[:, kept], layout[1:])
+        if not self.group_objects:
+            kept = np.unique(owners[values > self.object_threshold])
+            return colors_as_objects(values[kept], rectangles[:, kept], layout[1:])
+        # A rare colour, such as JPEG ringing, can set the peak far above the object's own colours.
+        threshold = min(self.object_threshold, 0.75 * mean_when_salient(values, sums[0]))
+        salient = np.flatnonzero(values > threshold)
+        return group_colors(values[salient], sums[:, salient], rectangles[:, salient], layout[1:])
 
 
 FASA_PAPER = Fasa(

@@ -62,7 +62,7 @@ DEVICE Bar measure_bar(const Lines lines, const Color& color) {
        line += THREADS / 32) {
     const int percent = lines.percent_matching(line, color);
     if (percent < BAR_SHARE) bar_end = min(bar_end, line);
-    if (percent < 50) picture = line;
+    if (percent < BAR_HALF) picture = line;
   }
   bar_end = block_reduce<THREADS>(bar_end, Least());
   picture = block_reduce<THREADS>(picture, Least());
@@ -82,7 +82,8 @@ DEVICE int2 between_bars(const Lines lines) {
   const Lines edges = lines.crosswise(start, stop);
   const int one = edges.percent_matching(0, color);
   const int other = edges.percent_matching(edges.count - 1, color);
-  return min(one, other) >= BAR_SHARE ? all : make_int2(start, stop);
+  const int plain = near.is_sharp && far.is_sharp ? BAR_SHARE : BAR_HALF;
+  return min(one, other) >= plain ? all : make_int2(start, stop);
 }
 
 // A block for each image.

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpu_saliency.arrays import Array
 from gpu_saliency.backends.constants import (
+    BAR_HALF,
     BAR_MARGIN,
     BAR_MISMATCH,
     BAR_MOST,
@@ -53,9 +54,10 @@ def _between_bars(rgb: Array, origin: int, down: Axis, along: Axis, tally: Array
     matching = bottom > 0 and 100 * abs(top - bottom) <= greater(BAR_MISMATCH * lines, 100)
     if matching and (top_is_sharp or bottom_is_sharp) and start < stop:
         # A plain ground goes on along both sides of its object, and a bar does not.
+        plain = BAR_SHARE if top_is_sharp and bottom_is_sharp else BAR_HALF
         for side in range(2):
             edge = origin + start * step + side * (along[0] - 1) * along[1]
-            if _percent_matching(rgb, edge, (stop - start, step), color) < BAR_SHARE:
+            if _percent_matching(rgb, edge, (stop - start, step), color) < plain:
                 return start, stop
     return 0, lines
 
@@ -71,7 +73,7 @@ def _bar_depth(rgb: Array, origin: int, down: Axis, along: Axis, color: Any) -> 
             bar += 1
         elif bar < 2 or line - bar > BAR_RINGING:
             break
-        elif matching < 50:
+        elif matching < BAR_HALF:
             return line, True
     return bar if 2 <= bar < searched else 0, False
 

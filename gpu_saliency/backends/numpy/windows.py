@@ -4,6 +4,7 @@ import numpy as np
 
 from gpu_saliency.arrays import Array
 from gpu_saliency.backends.constants import (
+    BAR_HALF,
     BAR_MARGIN,
     BAR_MISMATCH,
     BAR_MOST,
@@ -41,12 +42,13 @@ def _between_bars(image: Array) -> tuple[int, int]:
     bottom, bottom_is_sharp = _bar_depth(image[::-1], color) if top else (0, False)
     start, stop = top + BAR_MARGIN, height - bottom - BAR_MARGIN
     matching = bottom > 0 and 100 * abs(top - bottom) <= max(BAR_MISMATCH * height, 100)
-    # One sharp end is enough, since a dark picture can fade into a black bar.
     if not (matching and (top_is_sharp or bottom_is_sharp) and start < stop):
         return 0, height
-    # A plain ground goes on beside its object, and a bar does not.
+    # A plain ground goes on beside its object, and a bar does not. A dark picture can fade into one
+    # bar, but so can a product that touches the sides, so that case needs more picture there.
+    plain = BAR_SHARE if top_is_sharp and bottom_is_sharp else BAR_HALF
     edges = image[start:stop, [0, -1]].swapaxes(0, 1)
-    if _percent_matching(edges, color).min() >= BAR_SHARE:
+    if _percent_matching(edges, color).min() >= plain:
         return 0, height
     return start, stop
 
@@ -57,7 +59,7 @@ def _bar_depth(image: Array, color: Array) -> tuple[int, bool]:
         return 0, False
     matching = _percent_matching(image[: len(image) * BAR_MOST // 100 + 1], color)
     end = int(np.argmax(matching < BAR_SHARE))
-    picture = np.flatnonzero(matching[end : end + BAR_RINGING + 1] < 50)
+    picture = np.flatnonzero(matching[end : end + BAR_RINGING + 1] < BAR_HALF)
     return (end + int(picture[0]), True) if len(picture) else (end, False)
 
 
