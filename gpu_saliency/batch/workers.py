@@ -22,9 +22,9 @@ from gpu_saliency.batch.work import probe, process
 from gpu_saliency.engine import cpu_threads
 from gpu_saliency.errors import BackendError
 
-# One process can keep this many cores busy before its GIL is the limit: benchmarks/pipeline.py
-# measures the share. Each process on a GPU costs a CUDA context, so there are no more than needed.
-_CORES_PER_GPU_PROCESS = 4
+# The GIL is held for about a quarter of decoding and encoding (see benchmarks/pipeline.py) and for
+# most of finding the objects, which leaves one process about two cores. Each costs a CUDA context.
+_CORES_PER_GPU_PROCESS = 2
 _MOST_PROCESSES_PER_GPU = 8
 # Tasks under way for each core. The ones that do not compute wait for a disk or a network.
 _LOCAL_DEPTH = 2

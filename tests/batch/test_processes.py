@@ -143,7 +143,7 @@ def test_each_device_has_its_own_process_and_a_share(photos, out, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("cores", "gpus", "processes"), [(16, 1, 4), (16, 8, 8), (2, 1, 1), (256, 2, 16)]
+    ("cores", "gpus", "processes"), [(16, 1, 8), (16, 8, 8), (2, 1, 1), (256, 2, 16)]
 )
 def test_enough_processes_feed_each_gpu(monkeypatch, cores, gpus, processes):
     class Unstarted:
