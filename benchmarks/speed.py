@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import gpu_saliency as gs
 from benchmarks import device, peers, pipeline, processes
@@ -20,7 +22,7 @@ from gpu_saliency.methods import METHODS
 
 SMALL, HD, LARGE = (400, 300), (1920, 1080), (4000, 3000)
 GPU_BATCHES = {SMALL: 2048, HD: 64, LARGE: 16}
-CPU_BATCHES = {SMALL: 20, HD: 5, LARGE: 2}  # for each core
+CPU_BATCHES = {SMALL: 40, HD: 5, LARGE: 2}  # for each core
 MAIN_METHODS = ["fasa", "fusion", "ensemble"]
 SECTIONS = "host", "device", "stages", "peers", "files", "memory", "start"
 
@@ -37,6 +39,8 @@ def host_rows(name: str, methods: list[str], size: Size, seconds: float) -> Iter
     for method in methods:
         call = partial(gs.saliency, method=method, backend=name, dtype="uint8")
         one, many = measure(call, images, seconds), measure(call, [batch], seconds)
+        with mock.patch.dict(os.environ, GPU_SALIENCY_THREADS="1"):
+            alone = None if get_backend(name).on_gpu else measure(call, [batch], seconds)
         yield {
             "method": method,
             "backend": name,
@@ -45,7 +49,7 @@ def host_rows(name: str, methods: list[str], size: Size, seconds: float) -> Iter
             "Lab conversions": unit and one.ms / unit.ms,
             "batch, images/s": 1000 * len(batch) / many.ms,
             "batch spread": f"±{many.spread / 2:.0%}",
-            "gain from a batch": one.ms * len(batch) / many.ms,
+            "gain over one thread": alone and alone.ms / many.ms,
         }
 
 

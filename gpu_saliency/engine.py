@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -22,6 +22,9 @@ T = TypeVar("T")
 # One set of launches takes at most this much, which is more than enough to fill any GPU.
 _LAUNCH_PIXELS = 2**28
 _LAUNCH_IMAGES = 4096
+# On a CPU, the small images of one piece share its Python, which holds the GIL.
+_THREAD_PIXELS = 2**20
+_THREAD_IMAGES = 8
 
 
 @dataclass(frozen=True)
@@ -114,26 +117,42 @@ def in_pieces(
     work: Callable[[slice], T], images: Any, backend: Backend, threads: int | None = None
 ) -> list[T]:
     """Call `work` on consecutive slices that cover the images, and return its results."""
+    if len(images) == 1:  # where latency counts
+        return [work(slice(0, 1))]
+    pixels = sizes_of(images).prod(axis=1)
     if backend.on_gpu:
-        return [done for span in _launches(images) for done in _halving(work, span)]
-    threads = min(threads or cpu_threads(), len(images))
-    if threads <= 1:
-        return [work(slice(index, index + 1)) for index in range(len(images))]
-    return _on_threads(work, len(images), threads)
+        spans = _spans(pixels, _LAUNCH_PIXELS, _LAUNCH_IMAGES)
+        return [done for span in spans for done in _halving(work, span)]
+    useful = int(pixels.max(initial=0)) // backend.pixels_per_thread
+    threads = max(min(threads or cpu_threads(), len(images), useful), 1)
+    # Each thread gets several pieces, so that all end together.
+    spans = _spans(pixels, _THREAD_PIXELS, min(len(images) // (4 * threads), _THREAD_IMAGES))
+    return _on_threads(work, spans, threads) if threads > 1 else [work(span) for span in spans]
 
 
-def _on_threads(work: Callable[[slice], T], count: int, threads: int) -> list[T]:
-    """Let threads help themselves, since a future for each image would hold the GIL too long."""
-    waiting, done = deque(range(count)), {}
+def _spans(pixels: Array, most_pixels: int, most_images: int) -> list[slice]:
+    """Cut images into runs within both limits, but of at least one image."""
+    ends, spans, first = np.cumsum(pixels), [], 0
+    while first < len(ends):
+        limit = ends[first] - pixels[first] + most_pixels
+        fitting = int(np.searchsorted(ends, limit, side="right")) - first
+        spans.append(slice(first, first + max(min(fitting, most_images), 1)))
+        first = spans[-1].stop
+    return spans
+
+
+def _on_threads(work: Callable[[slice], T], spans: list[slice], threads: int) -> list[T]:
+    """Let threads help themselves, since a future for each piece would hold the GIL too long."""
+    waiting, done = deque(spans), {}
 
     def take_turns() -> None:
         try:
             while True:
                 try:
-                    index = waiting.popleft()
+                    span = waiting.popleft()
                 except IndexError:
                     return
-                done[index] = work(slice(index, index + 1))
+                done[span.start] = work(span)
         finally:
             waiting.clear()  # an error or Ctrl-C stops the others too
 
@@ -142,7 +161,7 @@ def _on_threads(work: Callable[[slice], T], count: int, threads: int) -> list[T]
         take_turns()
     for other in others:
         other.result()
-    return [done[index] for index in range(count)]
+    return [done[span.start] for span in spans]
 
 
 def within_reach(images: Any, backend: Backend) -> Any:
@@ -150,20 +169,6 @@ def within_reach(images: Any, backend: Backend) -> Any:
     if isinstance(images, list | tuple):
         return [within_reach(image, backend) for image in images]
     return images if device_index(images) in (None, backend.device) else to_host(images)
-
-
-def _launches(images: Any) -> Iterator[slice]:
-    if len(images) == 1:  # where latency counts
-        yield slice(0, 1)
-        return
-    ends = np.cumsum(sizes_of(images).prod(axis=1))
-    first = 0
-    while first < len(ends):
-        limit = _LAUNCH_PIXELS + (ends[first - 1] if first else 0)
-        fitting = int(np.searchsorted(ends, limit, side="right")) - first
-        stop = first + min(max(fitting, 1), _LAUNCH_IMAGES)
-        yield slice(first, stop)
-        first = stop
 
 
 def _halving(work: Callable[[slice], T], span: slice) -> list[T]:

@@ -31,6 +31,7 @@ class Backend(ABC):
     xp: Any
     device: int | None
     batch_pixels: int  # enough work for one call to be efficient
+    pixels_per_thread = 1  # an image's pixels for each CPU thread that the GIL leaves room for
 
     @property
     def on_gpu(self) -> bool:

@@ -17,6 +17,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import IO, Any
 
+from gpu_saliency.backends import gpu_count
 from gpu_saliency.batch.jobs import FATAL_ERRORS, Report, Task, TaskLostError
 from gpu_saliency.batch.work import probe, process
 from gpu_saliency.engine import cpu_threads
@@ -58,11 +59,17 @@ class LocalPool:
         probes = [worker.send(None) for worker in self._processes]
         for worker, answer in zip(self._processes, probes, strict=True):
             try:
-                worker.backend, self.on_gpu = answer.result()
+                name, self.on_gpu = answer.result()
             except TaskLostError as error:
                 raise BackendError(
                     f"Cannot start the {worker.backend} backend: {error}."
                 ) from error
+            except BackendError as error:  # A worker that sees one GPU knows it as cuda:0.
+                raise BackendError(
+                    str(error).replace(worker.local_backend, worker.backend)
+                ) from None
+            if not worker.backend.startswith("cuda:"):
+                worker.backend = name
 
     def scale(self, jobs: int, remote: bool) -> None:
         """Add processes until every core has work."""
@@ -112,6 +119,10 @@ class _Process:
         self._lock = threading.Lock()
         environment = WORKER_ENVIRONMENT | dict(os.environ)
         environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+        self.local_backend = backend
+        if backend.startswith("cuda:") and (visible := _only_device(backend)):
+            # Or CuPy would also open a context on GPU 0, for every worker of every GPU.
+            environment["CUDA_VISIBLE_DEVICES"], self.local_backend = visible, "cuda:0"
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
@@ -138,7 +149,7 @@ class _Process:
                 return future
             self._futures[number] = future
         with suppress(OSError):  # If the worker has just died, the listener fails the future.
-            pickle.dump((number, self.backend, request), self._requests)
+            pickle.dump((number, self.local_backend, request), self._requests)
             self._requests.flush()
         return future
 
@@ -167,6 +178,8 @@ class _Process:
                     if isinstance(answer, Exception):
                         future.set_exception(answer)
                     else:
+                        if isinstance(answer, Report):
+                            answer.backend = self.backend
                         future.set_result(answer)
         self._process.kill()
         self._process.wait()
@@ -181,6 +194,15 @@ class _Process:
         cause = f"signal {-status}" if status < 0 else f"status {status}"
         hint = ", as when memory runs out" if status == -9 else ""
         return TaskLostError(f"the worker process ended with {cause}{hint}")
+
+
+def _only_device(backend: str) -> str | None:
+    """Return the CUDA_VISIBLE_DEVICES that leaves only this GPU, if there is such a GPU."""
+    index = backend.removeprefix("cuda:")
+    if not index.isdecimal() or int(index) >= gpu_count():
+        return None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[int(index)].strip() if visible else str(int(index))
 
 
 class _Progress(tuple[int, int]):

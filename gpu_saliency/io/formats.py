@@ -44,7 +44,7 @@ class ImageError(ValueError):
     """
 
 
-class MissingImageError(ImageError, FileNotFoundError):
+class MissingImageError(FileNotFoundError, ImageError):  # Dask cannot unpickle the other order.
     """There is no such file, which callers catch under either name."""
 
 

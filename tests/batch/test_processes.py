@@ -6,7 +6,7 @@ import resource
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
@@ -171,6 +171,25 @@ def test_progress_is_heard_from_inside_a_shard(photos, out, monkeypatch):
     )
     assert any(0 < fraction < 1 and 0 < images < 200 for fraction, images in seen)
     assert seen[-1] == (1, 0)
+
+
+@pytest.mark.parametrize(("visible", "own"), [(None, "1"), ("3, GPU-8f6a", "GPU-8f6a")])
+def test_a_gpus_worker_sees_no_other_gpu(monkeypatch, visible, own):
+    monkeypatch.setattr(workers, "gpu_count", lambda: 2)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    seen, start = [], subprocess.Popen
+
+    def start_without_gpus(command, env, **options):
+        seen.append(env["CUDA_VISIBLE_DEVICES"])
+        return start(command, env=env | {"CUDA_VISIBLE_DEVICES": "-1"}, **options)
+
+    monkeypatch.setattr(subprocess, "Popen", start_without_gpus)
+    with closing(workers.LocalPool(["cuda:1"])) as pool:  # noqa: SIM117
+        with pytest.raises(gs.BackendError, match="cuda:1 cannot run"):
+            pool.start()
+    assert seen == [own]
 
 
 def test_a_gpu_that_is_not_there_is_refused(photos, out):

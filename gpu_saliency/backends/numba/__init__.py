@@ -21,6 +21,7 @@ from gpu_saliency.backends.numpy import NumpyBackend
 class NumbaBackend(NumpyBackend):
     name = "numba"
     description = f"Numba {numba.__version__} on the CPU"
+    pixels_per_thread = 1
 
     find_pictures = staticmethod(windows.find_pictures)
     has_structure = staticmethod(windows.has_structure)

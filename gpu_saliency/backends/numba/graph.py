@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpu_saliency.arrays import Array
-from gpu_saliency.backends.numba.compiler import floats, inlined, kernel
+from gpu_saliency.backends.numba.compiler import brief_kernel, floats, inlined, kernel
 from gpu_saliency.backends.numba.exponential import decay
 from gpu_saliency.backends.numba.lanes import greater, lesser, lowest_bit
 from gpu_saliency.backends.tables import Affinity, Graph, Superpixels
@@ -91,7 +91,7 @@ def weigh(graph: Graph, shift: Array, scale: Array, power: int, floor: float) ->
     return Affinity(graph, weights, degrees)
 
 
-@kernel
+@brief_kernel
 def _weigh(starts: Array, lengths: Array, curve: Any, weights: Array, degrees: Array) -> None:
     shift, scale, squared, floor = curve
     for edge in range(starts[-1]):

@@ -13,7 +13,7 @@ from gpu_saliency.backends.constants import (
     PRIOR_MEAN,
     PRIOR_PRECISION,
 )
-from gpu_saliency.backends.numba.compiler import inlined, kernel
+from gpu_saliency.backends.numba.compiler import brief_kernel, inlined, kernel
 from gpu_saliency.backends.numba.exponential import decay
 from gpu_saliency.backends.numba.lanes import greater, lesser
 from gpu_saliency.backends.tables import Batch, ColorModel, ColorRatings, Histogram
@@ -45,7 +45,7 @@ def rate_colors(batch: Batch, histogram: Histogram, model: ColorModel) -> ColorR
     return ColorRatings(ratings[:, 0:1], ratings[:, 1:2], ratings[:, 2:3], ratings[:, 3:], owners)
 
 
-@kernel
+@brief_kernel
 def _keep_common(
     sums: Array,
     ranges: Array,

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpu_saliency.arrays import Array
 from gpu_saliency.backends.constants import SURROUND_LEAST_RANGE, SURROUND_LEVELS
-from gpu_saliency.backends.numba.compiler import inlined, kernel
+from gpu_saliency.backends.numba.compiler import brief_kernel, inlined, kernel
 from gpu_saliency.backends.numba.lanes import any_less, greater, lesser, load, spread, store
 from gpu_saliency.backends.tables import WorkingImages
 
@@ -34,7 +34,7 @@ def surroundedness(working: WorkingImages) -> Array:
     return surrounded
 
 
-@kernel
+@brief_kernel
 def _quantize(lab: Array, width: int, padded: Array) -> None:
     """Put each channel's levels in a byte of a word, and repeat the edges once."""
     height = len(padded) - 2
@@ -65,7 +65,7 @@ def _column(padded: Array, y: int, at: int) -> tuple[Any, Any, Any]:
     return _sorted(top, middle, load(padded, (y + 2, at), _STRIDE))
 
 
-@kernel
+@brief_kernel
 def _median(padded: Array, length: int, medians: Array) -> None:
     """Take 3x3 medians: the middle of the columns' greatest low, middle middle and least high."""
     for y in range(len(medians)):
@@ -75,7 +75,7 @@ def _median(padded: Array, length: int, medians: Array) -> None:
             store(medians, (y, at), _sorted(low, _sorted(a[1], b[1], c[1])[1], high)[1])
 
 
-@kernel
+@brief_kernel
 def _start(medians: Array, ceiling: Array, reached: Array) -> None:
     height, width = ceiling.shape
     for y in range(height):
@@ -114,7 +114,7 @@ def _reconstruct(ceiling: Array, reached: Array, last_change: Array) -> None:
         sweep += 1
 
 
-@kernel
+@brief_kernel
 def _enclosed(ceiling: Array, reached: Array, surrounded: Array) -> None:
     for channel in range(3):
         for pixel in range(len(ceiling)):

@@ -17,7 +17,7 @@ from gpu_saliency.backends.constants import (
     FLAT_BLOCK,
     FLAT_SPAN,
 )
-from gpu_saliency.backends.numba.compiler import inlined, kernel, rows_of
+from gpu_saliency.backends.numba.compiler import brief_kernel, inlined, rows_of
 from gpu_saliency.backends.numba.lanes import greater, keep_scalar, lesser
 from gpu_saliency.backends.tables import Batch
 
@@ -36,7 +36,7 @@ def find_pictures(batch: Batch) -> Array:
     return windows
 
 
-@kernel
+@brief_kernel
 def _between_bars(rgb: Array, origin: int, down: Axis, along: Axis, tally: Array) -> Axis:
     """Return the lines between matching bars at both ends of `down`, or all the lines."""
     lines, step = down
@@ -118,7 +118,7 @@ def has_structure(batch: Batch, windows: Array) -> Array:
     return found
 
 
-@kernel
+@brief_kernel
 def _varies(rgb: Array, window: tuple[int, int, int, int], block: int) -> bool:
     """Say whether the sums of blocks span more than noise would, in any sRGB channel."""
     left, top, width, height = window

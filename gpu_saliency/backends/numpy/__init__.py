@@ -27,6 +27,7 @@ class NumpyBackend(Backend):
     xp = np
     device = None
     batch_pixels = 2**21
+    pixels_per_thread = 2**19
 
     def working_on(self, images: Any) -> AbstractContextManager[None]:
         return nullcontext()

@@ -11,6 +11,9 @@ from gpu_saliency.backends.tables import Batch, Status, lay_out, whole_windows
 
 def load(images: Any) -> Batch:
     status = np.zeros(len(images), np.int32)
+    layout = lay_out(images)
+    if not isinstance(images, list) and images.dtype == np.uint8 and _is_packed(images):
+        return Batch(images.reshape(-1), None, layout, layout, whole_windows(layout), status)
     has_alpha = any(image.shape[2] in (2, 4) for image in images)
     colors, opacities = [], []
     for index, image in enumerate(images):
@@ -24,16 +27,19 @@ def load(images: Any) -> Batch:
             opacities.append(image[:, :, -1].ravel())
         elif has_alpha:
             opacities.append(np.full(image.shape[0] * image.shape[1], 255, np.uint8))
-    layout = lay_out(images)
     pixels = colors[0] if len(colors) == 1 else np.concatenate(colors)
     alpha = np.concatenate(opacities) if has_alpha else None
     return Batch(pixels, alpha, layout, layout, whole_windows(layout), status)
 
 
+def _is_packed(images: Array) -> bool:
+    return bool(images.shape[-1] == 3 and images.flags.c_contiguous)
+
+
 def _as_rgb(image: Array) -> Array:
-    channels = image.shape[2]
-    if channels == 3 and image.flags.c_contiguous:
+    if _is_packed(image):
         return image
+    channels = image.shape[2]
     planes = [image[:, :, channel if channels >= 3 else 0] for channel in range(3)]
     if channels in (2, 4) and image[:, :, -1].min() < 255:
         planes = _over_matte(planes, image[:, :, -1])
