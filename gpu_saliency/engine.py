@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -69,7 +70,13 @@ def analyze(
     images = within_reach(images, backend)
 
     def outcomes(span: slice) -> list[Outcome]:
-        piece = run_piece(images[span], method, backend, dtype, objects)
+        try:
+            piece = run_piece(images[span], method, backend, dtype, objects)
+        except MemoryError as error:
+            if span.stop - span.start > 1:
+                raise  # to be halved, until the image that does not fit fails alone
+            advice = f"out of memory; try a smaller max_size or --max-size ({error})"
+            return [Outcome(None, (), MemoryError(advice))]
         return [_outcome(piece, index, method) for index in range(len(piece.status))]
 
     return list(itertools.chain.from_iterable(in_pieces(outcomes, images, backend, threads)))
@@ -116,18 +123,23 @@ def raise_first_error(pieces: list[Piece]) -> None:
 def in_pieces(
     work: Callable[[slice], T], images: Any, backend: Backend, threads: int | None = None
 ) -> list[T]:
-    """Call `work` on consecutive slices that cover the images, and return its results."""
+    """Call `work` on consecutive slices that cover the images, and return its results.
+
+    A slice that runs out of memory is halved.
+    """
     if len(images) == 1:  # where latency counts
         return [work(slice(0, 1))]
     pixels = sizes_of(images).prod(axis=1)
     if backend.on_gpu:
-        spans = _spans(pixels, _LAUNCH_PIXELS, _LAUNCH_IMAGES)
-        return [done for span in spans for done in _halving(work, span)]
-    useful = int(pixels.max(initial=0)) // backend.pixels_per_thread
-    threads = max(min(threads or cpu_threads(), len(images), useful), 1)
-    # Each thread gets several pieces, so that all end together.
-    spans = _spans(pixels, _THREAD_PIXELS, min(len(images) // (4 * threads), _THREAD_IMAGES))
-    return _on_threads(work, spans, threads) if threads > 1 else [work(span) for span in spans]
+        threads, spans = 1, _spans(pixels, _LAUNCH_PIXELS, _LAUNCH_IMAGES)
+    else:
+        useful = int(pixels.max(initial=0)) // backend.pixels_per_thread
+        threads = max(min(threads or cpu_threads(), len(images), useful), 1)
+        # Each thread gets several pieces, so that all end together.
+        spans = _spans(pixels, _THREAD_PIXELS, min(len(images) // (4 * threads), _THREAD_IMAGES))
+    fitted = partial(_halving, work)
+    done = _on_threads(fitted, spans, threads) if threads > 1 else map(fitted, spans)
+    return list(itertools.chain.from_iterable(done))
 
 
 def _spans(pixels: Array, most_pixels: int, most_images: int) -> list[slice]:

@@ -52,21 +52,11 @@ def _try_load(image: Any, source: Any, options: ReadOptions) -> Item:
 
 def _analyze(batch: list[Item], method: Method, backend: Backend) -> list[Result]:
     images = [item.loaded.pixels for item in batch if item.loaded]
-    outcomes = iter(_outcomes(images, method, backend))
+    outcomes = iter(engine.analyze(images, method, backend, dtype="float32", threads=1))
     return [
         _finish(item, next(outcomes)) if item.loaded else Result(item.source, error=item.error)
         for item in batch
     ]
-
-
-def _outcomes(images: list[Any], method: Method, backend: Backend) -> list[engine.Outcome]:
-    try:
-        return engine.analyze(images, method, backend, dtype="float32", threads=1)
-    except MemoryError as error:
-        if len(images) == 1:
-            return [engine.Outcome(None, (), MemoryError(f"{error}. Try a smaller max_size."))]
-    # The engine has halved the batch down to an image that does not fit. Only that one fails.
-    return [_outcomes([image], method, backend)[0] for image in images]
 
 
 def _finish(item: Item, outcome: engine.Outcome) -> Result:
@@ -158,7 +148,7 @@ class ReadAhead:
         self._batch.append(item)
         if (
             self._route is None
-            or not self._route[0].on_gpu  # A CPU gains nothing from batches.
+            or not self._route[0].on_gpu  # A CPU gains little from batches.
             or self._batch_pixels >= self._route[0].batch_pixels
             or len(self._batch) >= _MOST_IMAGES_IN_A_BATCH
         ):

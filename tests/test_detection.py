@@ -288,15 +288,21 @@ def test_an_idle_gpu_does_not_wait_for_a_slow_source(pretend_gpu, monkeypatch):
     assert 1 in pretend_gpu.batches
 
 
-def test_an_image_too_large_for_memory_fails_alone(pretend_gpu):
-    def small_memory(images):
-        if any(image.shape[0] > 32 for image in images):
-            raise MemoryError("out of memory")
+def test_an_image_too_large_for_memory_fails_alone(pretend_gpu, monkeypatch):
+    run_piece = engine.run_piece
 
-    pretend_gpu.before = small_memory
-    first, large, last = gs.detect_all([scene(0), scene(1, 40), scene(2)], errors="yield", **QUICK)
-    assert (number_in(first), number_in(last)) == (0, 2)
-    assert repr(large.error) == "MemoryError('image 1: out of memory. Try a smaller max_size.')"
+    def run_in_little_memory(images, *arguments):
+        if any(image.shape[0] > 32 for image in images):
+            raise MemoryError("no room")
+        return run_piece(images, *arguments)
+
+    monkeypatch.setattr(engine, "run_piece", run_in_little_memory)
+    # Enough for the large image to share a piece with others.
+    images = [scene(0), scene(1, 40), *[scene(2)] * 10]
+    first, large, *rest = gs.detect_all(images, errors="yield", **QUICK)
+    assert list(map(number_in, [first, *rest])) == [0] + [2] * 10
+    assert isinstance(large.error, MemoryError)
+    assert str(large.error).startswith("image 1: out of memory; try a smaller max_size")
 
 
 @pytest.fixture

@@ -151,13 +151,7 @@ class _Work:
 
     def _analyze(self, images: list[NDArray[np.uint8]], paint: bool) -> list[Outcome]:
         method, dtype = self._task.settings.method, "uint8" if paint else None
-        try:
-            return analyze(images, method, self._backend, dtype=dtype, threads=1)
-        except MemoryError as error:
-            if len(images) == 1:
-                return [Outcome(None, (), MemoryError(f"out of memory; try --max-size ({error})"))]
-        # The engine has halved the batch down to an image that does not fit. Only that one fails.
-        return [self._analyze([image], paint)[0] for image in images]
+        return analyze(images, method, self._backend, dtype=dtype, threads=1)
 
     def _encode(self, source: _Source, image: Decoded, outcome: Outcome) -> _Rendered:
         if outcome.error:

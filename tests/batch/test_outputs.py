@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import gpu_saliency as gs
+from gpu_saliency import engine
 from gpu_saliency.backends import get_backend
 from gpu_saliency.batch import work
 from gpu_saliency.batch.runner import Summary
@@ -167,18 +168,18 @@ def test_gpu_batches_are_sized_in_pixels_and_lack_of_memory_fails_one_image(
     run, photos, out, monkeypatch
 ):
     class Gpu:
-        name, on_gpu, batch_pixels = "cuda:0", True, 3 * 64 * 48
+        name, device, on_gpu, batch_pixels = "cuda:0", 0, True, 3 * 64 * 48
 
-    batches, analyze = [], work.analyze
+    batches, run_piece = [], engine.run_piece
 
-    def analyze_in_little_memory(images, method, backend, **options):
+    def run_in_little_memory(images, method, backend, *options):
         batches.append(len(images))
         if any(image.shape[1] == 65 for image in images):
             raise MemoryError("no room")
-        return analyze(images, method, get_backend("numpy"), **options)
+        return run_piece(images, method, get_backend("numpy"), *options)
 
     monkeypatch.setattr(work, "get_backend", lambda name: Gpu)
-    monkeypatch.setattr(work, "analyze", analyze_in_little_memory)
+    monkeypatch.setattr(engine, "run_piece", run_in_little_memory)
     make(numbered(photos, 20), "001.jpg", size=(65, 48))
     assert "001.jpg: out of memory" in run(photos, "-o", out, status=1)
     assert (max(batches), len(files_in(out))) == (3, 19)
