@@ -133,9 +133,9 @@ class Machine:
         # A download may reuse the buffer of an upload that is ahead of it in the same queue.
         with self._lock:
             pending = self._pending.setdefault(queue, _Pending())
-        pending.settle_uploads(out)
-        pending.downloads.append((values.copy(), out))
-        out.reshape(-1, order="A").view(np.uint8)[:] = POISON
+            pending.settle_uploads(out)
+            pending.downloads.append((values.copy(), out))
+            out.reshape(-1, order="A").view(np.uint8)[:] = POISON
 
     def watch_upload(self, queue, source):
         """Fails the queue's next wait if pinned `source` is changed or freed before it."""
@@ -146,7 +146,7 @@ class Machine:
         region = pinned.storage[start : start + source.nbytes]
         with self._lock:
             pending = self._pending.setdefault(queue, _Pending())
-        pending.uploads.append(_Upload(weakref.ref(pinned), region, region.copy()))
+            pending.uploads.append(_Upload(weakref.ref(pinned), region, region.copy()))
 
     def synchronize(self, reason, queue=None):
         """Waits for one queue, or for the whole current device."""
@@ -154,8 +154,9 @@ class Machine:
             self.syncs.append(reason)
             queues = [queue] if queue else [q for q in self._pending if q[0] == self.current_device]
             due = [self._pending.pop(q) for q in queues if q in self._pending]
-        for pending in due:
-            pending.finish()
+            # Under the lock, or another thread's wait for the same queue could return too early.
+            for pending in due:
+                pending.finish()
 
 
 class _Upload(NamedTuple):
