@@ -5,6 +5,10 @@ DEVICE int boundary(int length, int parts, int index) {
   return ((u32)length * index + (parts - 1) / 2) / parts;
 }
 
+DEVICE int middle_of_part(int length, int parts, int index) {
+  return (boundary(length, parts, index) + boundary(length, parts, index + 1)) / 2;
+}
+
 DEVICE int part_of(int length, int parts, int position) {
   return (2 * position + 1) * parts / (2 * length);
 }
@@ -19,8 +23,8 @@ struct Axis {
 
 // One cell's nine centres, held in registers. A pixel's key for a centre takes five multiply-adds:
 // it is -16 times their squared distance, up to a term that all nine share, with the centre's place
-// inverted in its low bits. The greatest key wins; were it the least, the compiler would negate each
-// weight for every pixel. Positions count from the cell's corner, so that keys fit 32 bits.
+// inverted in its low bits. The greatest key wins; were it the least, the compiler would negate
+// each weight for every pixel. Positions count from the cell's corner, so that keys fit 32 bits.
 struct Candidates {
   int weights[9][5], bias[9];
   int columns, first_id, corner_x, corner_y;

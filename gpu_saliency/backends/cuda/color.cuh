@@ -83,9 +83,12 @@ DEVICE void add_run(const u8* __restrict__ pixels, i64 first, int count, u32 (&s
   const u32* words = (const u32*)(bytes + 3 * head);
   for (int quad = 0; quad < quads; ++quad, words += 3) {
     const u32 rgbr = words[0], gbrg = words[1], brgb = words[2];
-    sums[0] = __dp4a(rgbr, 0x01000001u, __dp4a(gbrg, 0x00010000u, __dp4a(brgb, 0x00000100u, sums[0])));
-    sums[1] = __dp4a(rgbr, 0x00000100u, __dp4a(gbrg, 0x01000001u, __dp4a(brgb, 0x00010000u, sums[1])));
-    sums[2] = __dp4a(rgbr, 0x00010000u, __dp4a(gbrg, 0x00000100u, __dp4a(brgb, 0x01000001u, sums[2])));
+    sums[0] =
+        __dp4a(rgbr, 0x01000001u, __dp4a(gbrg, 0x00010000u, __dp4a(brgb, 0x00000100u, sums[0])));
+    sums[1] =
+        __dp4a(rgbr, 0x00000100u, __dp4a(gbrg, 0x01000001u, __dp4a(brgb, 0x00010000u, sums[1])));
+    sums[2] =
+        __dp4a(rgbr, 0x00010000u, __dp4a(gbrg, 0x00000100u, __dp4a(brgb, 0x01000001u, sums[2])));
   }
   for (int single = 0; single < count - 4 * quads; ++single) {
     const u8* pixel = bytes + 3 * (single < head ? single : single + 4 * quads);

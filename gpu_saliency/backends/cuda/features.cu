@@ -25,9 +25,11 @@ roughness(const u16* __restrict__ lab, const Grid* grids, int pixels, u8* __rest
   planes[pixels] = y > 0 && y < height - 1 ? overshoot(lightness, width) : 0;
 }
 
-DEVICE float likeness(const float* __restrict__ features, int dimensions, int nodes, int one, int other) {
+DEVICE float likeness(const float* __restrict__ features, int dimensions, int nodes, int one,
+                      int other) {
   float sum = 0;
-  for (int d = 0; d < dimensions; ++d) sum += squared(features[d * nodes + one] - features[d * nodes + other]);
+  for (int d = 0; d < dimensions; ++d)
+    sum += squared(features[d * nodes + one] - features[d * nodes + other]);
   return expf(-sqrtf(sum));
 }
 
@@ -43,7 +45,8 @@ weigh_features(const int* __restrict__ starts, const short* __restrict__ neighbo
   float degree = 0;
   if (node < nodes) {
     for (int edge = starts[node] + member; edge < starts[node + 1]; edge += TEAM) {
-      const float weight = likeness(features, dimensions, nodes, node, neighbors[edge]) + least_weight;
+      const float weight =
+          likeness(features, dimensions, nodes, node, neighbors[edge]) + least_weight;
       weights[edge] = weight, degree += weight;
     }
   }
@@ -74,6 +77,7 @@ similar_means(const float* __restrict__ features, const float* __restrict__ valu
 #pragma unroll
   for (int row = 0; row < ROWS; ++row) {
     const float sum = warp_reduce<TEAM>(sums[row], Sum());
-    if (node < nodes && member == 0 && row < rows_left) means[row * nodes + node] = total > 0 ? sum / total : 0;
+    if (node < nodes && member == 0 && row < rows_left)
+      means[row * nodes + node] = total > 0 ? sum / total : 0;
   }
 }

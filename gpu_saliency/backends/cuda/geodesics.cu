@@ -62,7 +62,8 @@ geodesic_sums(const int* __restrict__ starts, const short* __restrict__ neighbor
   }
   for (i64 row = image * rows; row < (image + 1) * rows; ++row) {
     float sum = 0;
-    for (int node = lane_index(); node < nodes; node += 32) sum += weights[node] * values[row * nodes + node];
+    for (int node = lane_index(); node < nodes; node += 32)
+      sum += weights[node] * values[row * nodes + node];
     sum = warp_reduce(sum, Sum());
     if (lane_index() == 0) sums[row * nodes + source] = sum;
   }

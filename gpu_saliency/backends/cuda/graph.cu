@@ -32,7 +32,8 @@ DEVICE void find_starts(const u32* rows, int nodes, int words, int* starts) {
   for (int first = 0; first < nodes; first += 32) {
     const int node = first + lane_index();
     int end = 0;
-    for (int index = 0; node < nodes && index < words; ++index) end += __popc(rows[node * words + index]);
+    for (int index = 0; node < nodes && index < words; ++index)
+      end += __popc(rows[node * words + index]);
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2) {
       const int earlier = __shfl_up_sync(ALL_LANES, end, distance);
@@ -47,22 +48,29 @@ DEVICE void find_starts(const u32* rows, int nodes, int words, int* starts) {
 // Graph.statistics, whose rows are gridDim.x apart.
 DEVICE void describe_edges(const int* starts, const float* lengths, int nodes, float* statistics) {
   const int edges = starts[nodes];
-  float shortest = edges ? LARGEST_FLOAT : 0, longest = 0, sum = 0, variance = 0, nearest = 0, linked = 0;
-  for (int edge = threadIdx.x; edge < edges; edge += THREADS)
-    shortest = min(shortest, lengths[edge]), longest = max(longest, lengths[edge]), sum += lengths[edge];
+  float shortest = edges ? LARGEST_FLOAT : 0, longest = 0;
+  float sum = 0, variance = 0, nearest = 0, linked = 0;
+  for (int edge = threadIdx.x; edge < edges; edge += THREADS) {
+    shortest = min(shortest, lengths[edge]), longest = max(longest, lengths[edge]);
+    sum += lengths[edge];
+  }
   const float mean = block_reduce<THREADS>(sum, Sum()) / max(edges, 1);
-  for (int edge = threadIdx.x; edge < edges; edge += THREADS) variance += squared(lengths[edge] - mean);
+  for (int edge = threadIdx.x; edge < edges; edge += THREADS)
+    variance += squared(lengths[edge] - mean);
   for (int node = threadIdx.x; node < nodes; node += THREADS) {
     float least = LARGEST_FLOAT;
-    for (int edge = starts[node]; edge < starts[node + 1]; ++edge) least = min(least, lengths[edge]);
+    for (int edge = starts[node]; edge < starts[node + 1]; ++edge)
+      least = min(least, lengths[edge]);
     if (least < LARGEST_FLOAT) nearest += least, linked += 1;
   }
-  shortest = block_reduce<THREADS>(shortest, Least()), longest = block_reduce<THREADS>(longest, Greatest());
+  shortest = block_reduce<THREADS>(shortest, Least());
+  longest = block_reduce<THREADS>(longest, Greatest());
   variance = block_reduce<THREADS>(variance, Sum()) / max(edges, 1);
   nearest = block_reduce<THREADS>(nearest, Sum()), linked = block_reduce<THREADS>(linked, Sum());
   if (threadIdx.x != 0) return;
   statistics[0] = shortest, statistics[gridDim.x] = longest;
-  statistics[2 * gridDim.x] = sqrtf(variance), statistics[3 * gridDim.x] = nearest / max(linked, 1.0f);
+  statistics[2 * gridDim.x] = sqrtf(variance);
+  statistics[3 * gridDim.x] = nearest / max(linked, 1.0f);
 }
 
 // A block for each image, and a thread for each word of its matrix of bits.
@@ -78,7 +86,8 @@ connect(const u32* __restrict__ touching, const int* __restrict__ sides,
   starts += image * (nodes + 1), neighbors += image * capacity, lengths += image * capacity;
 
   for (int node = threadIdx.x; node < 32 * words; node += THREADS) {
-    const u32 votes = __ballot_sync(ALL_LANES, join_border && node < nodes && sides[image * nodes + node]);
+    const u32 votes =
+        __ballot_sync(ALL_LANES, join_border && node < nodes && sides[image * nodes + node]);
     if (lane_index() == 0) border[node / 32] = votes;
   }
   __syncthreads();  // the border is whole
@@ -136,8 +145,10 @@ contrast(const float* __restrict__ colors, const float* __restrict__ positions,
   float sum = 0;
   if (node < nodes) {
     for (int other = member; other < nodes; other += TEAM) {
-      const float nearness = expf(falloff * (squared(x[node] - x[other]) + squared(y[node] - y[other])));
-      sum += color_distance(colors + image * 3 * nodes, nodes, node, other) * nearness * weights[row * nodes + other];
+      const float nearness =
+          expf(falloff * (squared(x[node] - x[other]) + squared(y[node] - y[other])));
+      sum += color_distance(colors + image * 3 * nodes, nodes, node, other) * nearness *
+             weights[row * nodes + other];
     }
   }
   sum = warp_reduce<TEAM>(sum, Sum());

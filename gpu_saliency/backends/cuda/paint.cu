@@ -14,7 +14,8 @@ DEVICE uint4 paint_vector(const u16* bins, const u8* palette) {
     const u32 pairs[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
 #pragma unroll
     for (int i = 0; i < 2; ++i)
-      words[2 * half + i] = (u32)palette[pairs[2 * i] & 0xffff] | (u32)palette[pairs[2 * i] >> 16] << 8 |
+      words[2 * half + i] = (u32)palette[pairs[2 * i] & 0xffff] |
+                            (u32)palette[pairs[2 * i] >> 16] << 8 |
                             (u32)palette[pairs[2 * i + 1] & 0xffff] << 16 |
                             (u32)palette[pairs[2 * i + 1] >> 16] << 24;
   }
@@ -96,7 +97,8 @@ DEVICE void paint_superpixels(const u8* __restrict__ pixels, const Layout* layou
   if (top >= bottom) return;
   const i64 origin = layout.first + (i64)window.top * width + window.left;
   const i64 table = (i64)share.image * capacity;
-  const Axis across(window.width, grid.columns, cell_units), down(window.height, grid.rows, cell_units);
+  const Axis across(window.width, grid.columns, cell_units),
+      down(window.height, grid.rows, cell_units);
   const int first_band = part_of(window.height, grid.rows, top);
   const int bands = part_of(window.height, grid.rows, bottom - 1) + 1 - first_band;
   for (int item = threadIdx.x; item < bands * window.width; item += THREADS) {
@@ -111,7 +113,8 @@ DEVICE void paint_superpixels(const u8* __restrict__ pixels, const Layout* layou
 #pragma unroll
       for (int i = 0; i < ROWS_AHEAD; ++i)
 #pragma unroll
-        for (int c = 0; c < 3; ++c) rgb[i][c] = y + i < end ? pixels[3 * (first + i * width) + c] : 0;
+        for (int c = 0; c < 3; ++c)
+          rgb[i][c] = y + i < end ? pixels[3 * (first + i * width) + c] : 0;
 #pragma unroll
       for (int i = 0; i < ROWS_AHEAD; ++i) {
         if (y + i >= end) break;

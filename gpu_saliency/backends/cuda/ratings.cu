@@ -42,7 +42,8 @@ DEVICE void keep_common(Entry* entries, int used, i64 pixels, int coverage_ppm) 
     const u32 own = entries[k].pixels;
     i64 before = 0;
     for (int j = 0; j < used; ++j)
-      if (entries[j].pixels > own || (entries[j].pixels == own && j < k)) before += entries[j].pixels;
+      if (entries[j].pixels > own || (entries[j].pixels == own && j < k))
+        before += entries[j].pixels;
     entries[k].kept = before * 1000000 < coverage_ppm * pixels;
   }
   __syncthreads();  // all are marked
@@ -83,7 +84,8 @@ DEVICE float distance_from_prior(const float (&shape)[4]) {
 #pragma unroll
   for (int i = 0; i < 4; ++i)
 #pragma unroll
-    for (int j = 0; j < 4; ++j) sum += (shape[i] - mean[i]) * precision[i][j] * (shape[j] - mean[j]);
+    for (int j = 0; j < 4; ++j)
+      sum += (shape[i] - mean[i]) * precision[i][j] * (shape[j] - mean[j]);
   return sum;
 }
 
@@ -166,7 +168,8 @@ rate_colors(const Layout* layouts, const int* ranges, const i64* sums, int steps
       const float side = (float)(axis ? layout.height : layout.width);
       const float center = own_mean[axis] + shift[axis] / total;
       const float variance = max(spread[axis] / total - squared(shift[axis] / total), 0.0f);
-      rectangles[axis * capacity + bin] = center, rectangles[(2 + axis) * capacity + bin] = variance;
+      rectangles[axis * capacity + bin] = center;
+      rectangles[(2 + axis) * capacity + bin] = variance;
       shape[axis] = sqrtf(12 * variance) / side, shape[2 + axis] = center / side - 0.5f;
     }
     const float half = 0.5f * distance_from_prior(shape), tail = 1 / (1 + half);
@@ -188,6 +191,7 @@ rate_colors(const Layout* layouts, const int* ranges, const i64* sums, int steps
     saliency[bin] = rating / total, owners[bin] = owner.bin;
     if (bin == owner.bin) continue;
     probability[bin] = probability[owner.bin], contrast[bin] = contrast[owner.bin];
-    for (int i = 0; i < 4; ++i) rectangles[i * capacity + bin] = rectangles[i * capacity + owner.bin];
+    for (int i = 0; i < 4; ++i)
+      rectangles[i * capacity + bin] = rectangles[i * capacity + owner.bin];
   }
 }

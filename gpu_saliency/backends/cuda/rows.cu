@@ -24,5 +24,6 @@ stretch(const float* __restrict__ values, const float* __restrict__ members, int
   const bool varies = high > low && high - low > LEAST_SPAN * max(high, -low);
 #pragma unroll 4
   for (int i = threadIdx.x; i < length; i += 32)
-    stretched[(i64)blockIdx.x * length + i] = varies && members[i] > 0 ? (values[i] - low) / (high - low) : 0;
+    stretched[(i64)blockIdx.x * length + i] =
+        varies && members[i] > 0 ? (values[i] - low) / (high - low) : 0;
 }

@@ -49,7 +49,8 @@ solve(const int* __restrict__ starts, const short* __restrict__ neighbors,
   const float* diagonal = diagonals + (diagonal_rows == 1 ? image : system) * nodes;
   starts += image * (nodes + 1), neighbors += image * capacity, weights += image * capacity;
   float* direction = (float*)workspace(nullptr, 0);  // first, so that an edge needs no offset
-  float *x = direction + nodes, *residual = x + nodes, *product = x + 2 * nodes, *inverse = x + 3 * nodes;
+  float *x = direction + nodes, *residual = x + nodes, *product = x + 2 * nodes,
+        *inverse = x + 3 * nodes;
 
   float error = 0;
   for (int node = threadIdx.x; node < nodes; node += THREADS) {
@@ -63,7 +64,8 @@ solve(const int* __restrict__ starts, const short* __restrict__ neighbors,
 
   // Reductions give every thread the same bits, so all leave together. NaN leaves at once.
   for (int iteration = 0; iteration < iterations && error > goal; ++iteration) {
-    const float part = multiply(starts, neighbors, weights, diagonal, coupling, nodes, direction, product);
+    const float part =
+        multiply(starts, neighbors, weights, diagonal, coupling, nodes, direction, product);
     const float curvature = block_reduce<THREADS>(part, Sum());  // and the product is whole
     if (!(curvature > 0)) break;
     const float step = error / curvature, previous = error;

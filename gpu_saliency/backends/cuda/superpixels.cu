@@ -12,7 +12,8 @@ DEVICE int2 fit(int width, int height, int most) {
   const int shorter = min(width, height), longer = max(width, height);
   // The square is at most 2^20, where a correctly rounded float root truncates exactly.
   const int root = (int)sqrtf((float)((i64)4 * most * shorter / longer));
-  const int new_short = min(max((root + 1) / 2, 1), shorter), new_long = min(most / new_short, longer);
+  const int new_short = min(max((root + 1) / 2, 1), shorter),
+            new_long = min(most / new_short, longer);
   return width >= height ? make_int2(new_long, new_short) : make_int2(new_short, new_long);
 }
 
@@ -40,11 +41,13 @@ downscale(const u8* __restrict__ pixels, const Layout* layouts, const Grid* grid
   u32 sums[3] = {}, area = 0;
   if (index < grid.width * grid.height) {
     const int x = index % grid.width, y = index / grid.width;
-    const int left = boundary(window.width, grid.width, x), top = boundary(window.height, grid.height, y);
+    const int left = boundary(window.width, grid.width, x),
+              top = boundary(window.height, grid.height, y);
     const int width = boundary(window.width, grid.width, x + 1) - left;
     const int height = boundary(window.height, grid.height, y + 1) - top;
     const i64 first = layout.first + (window.top + top) * layout.width + window.left + left;
-    for (int row = member; row < height; row += team) add_run(pixels, first + row * layout.width, width, sums);
+    for (int row = member; row < height; row += team)
+      add_run(pixels, first + row * layout.width, width, sums);
     area = width * height;
   }
   for (int distance = team / 2; distance > 0; distance /= 2)
@@ -61,9 +64,9 @@ downscale(const u8* __restrict__ pixels, const Layout* layouts, const Grid* grid
 
 // Gives each pixel its nearest centre, and adds it to that one's (6, cells) sums. A thread takes
 // some rows of one cell, so its centres stay in registers and a warp's atomics seldom collide.
-DEVICE void assign_pixels(const u16* __restrict__ lab, int pixels, const Grid& grid, const Axis across,
-                          const Axis down, int cell_units, int cells, const int* centers,
-                          const int* areas, int* sums, short* labels) {
+DEVICE void assign_pixels(const u16* __restrict__ lab, int pixels, const Grid& grid,
+                          const Axis across, const Axis down, int cell_units, int cells,
+                          const int* centers, const int* areas, int* sums, short* labels) {
   const int count = grid.columns * grid.rows, slices = max(SLIC_THREADS / count, 1);
   for (int item = threadIdx.x; item < count * slices; item += SLIC_THREADS) {
     const int cell = item % count, column = cell % grid.columns, row = cell / grid.columns;
@@ -76,7 +79,8 @@ DEVICE void assign_pixels(const u16* __restrict__ lab, int pixels, const Grid& g
 #pragma unroll 1
       for (int x = left; x < right; ++x, ++from) {
         const Color color = {{from[0], from[pixels], from[2 * pixels]}};
-        const int point[6] = {color.channel[0], color.channel[1], color.channel[2], across.at(x), down.at(y), 1};
+        const int point[6] = {color.channel[0], color.channel[1], color.channel[2],
+                              across.at(x),     down.at(y),       1};
         const int id = candidates.nearest(color, point[3], point[4]);
 #pragma unroll
         for (int d = 0; d < 6; ++d) atomicAdd(sums + d * cells + id, point[d]);
@@ -112,8 +116,8 @@ slic(const u16* __restrict__ lab, const Grid* grids, int pixels, int cells, int 
     const int column = id % grid.columns, row = id / grid.columns;
     sides[id] = 0, areas[id] = row < grid.rows;
     if (row >= grid.rows) continue;
-    const int x = (boundary(grid.width, grid.columns, column) + boundary(grid.width, grid.columns, column + 1)) / 2;
-    const int y = (boundary(grid.height, grid.rows, row) + boundary(grid.height, grid.rows, row + 1)) / 2;
+    const int x = middle_of_part(grid.width, grid.columns, column);
+    const int y = middle_of_part(grid.height, grid.rows, row);
     for (int c = 0; c < 3; ++c) centers[c * cells + id] = lab[c * pixels + y * grid.width + x];
     centers[3 * cells + id] = across.at(x), centers[4 * cells + id] = down.at(y);
   }
@@ -129,7 +133,8 @@ slic(const u16* __restrict__ lab, const Grid* grids, int pixels, int cells, int 
 #pragma unroll 1
     for (int id = threadIdx.x; id < cells; id += SLIC_THREADS) {
       const u32 area = areas[id] = sums[5 * cells + id];
-      for (int d = 0; d < 5; ++d) centers[d * cells + id] = (sums[d * cells + id] + area / 2) / max(area, 1u);
+      for (int d = 0; d < 5; ++d)
+        centers[d * cells + id] = (sums[d * cells + id] + area / 2) / max(area, 1u);
     }
   }
 
@@ -140,9 +145,11 @@ slic(const u16* __restrict__ lab, const Grid* grids, int pixels, int cells, int 
       final_centers[(image * 5 + d) * cells + id] = centers[d * cells + id];
       const float mean = (float)sums[d * cells + id] / max(area, 1.0f);
       if (d < 3)
-        colors[(image * 3 + d) * cells + id] = mean / LAB_UNITS - (d > 0 && area > 0 ? CHROMA_OFFSET : 0);
+        colors[(image * 3 + d) * cells + id] =
+            mean / LAB_UNITS - (d > 0 && area > 0 ? CHROMA_OFFSET : 0);
       else
-        positions[(image * 2 + d - 3) * cells + id] = mean / ((d == 3 ? grid.columns : grid.rows) * cell_units);
+        positions[(image * 2 + d - 3) * cells + id] =
+            mean / ((d == 3 ? grid.columns : grid.rows) * cell_units);
     }
   }
   for (int index = threadIdx.x; index < grid.width * grid.height; index += SLIC_THREADS) {
@@ -150,15 +157,17 @@ slic(const u16* __restrict__ lab, const Grid* grids, int pixels, int cells, int 
     const bool at_right = x == grid.width - 1, at_bottom = y == grid.height - 1;
     if (!at_right) join(touching, words, id, labels[index + 1]);
     if (!at_bottom) join(touching, words, id, labels[index + grid.width]);
-    const int side = (x == 0) * SIDE_LEFT | at_right * SIDE_RIGHT | (y == 0) * SIDE_TOP | at_bottom * SIDE_BOTTOM;
+    const int side = (x == 0) * SIDE_LEFT | at_right * SIDE_RIGHT | (y == 0) * SIDE_TOP |
+                     at_bottom * SIDE_BOTTOM;
     if (side) atomicOr(sides + id, side);
   }
 }
 
 // A block for each plane of each image.
 extern "C" __global__ void __launch_bounds__(THREADS)
-superpixel_means(const u8* __restrict__ planes, const short* __restrict__ labels, const float* areas,
-                 const Grid* grids, int rows, int pixels, int cells, float* means) {
+superpixel_means(const u8* __restrict__ planes, const short* __restrict__ labels,
+                 const float* areas, const Grid* grids, int rows, int pixels, int cells,
+                 float* means) {
   int* sums = workspace(nullptr, cells);
   const i64 plane = blockIdx.x, image = plane / rows;
   for (int id = threadIdx.x; id < cells; id += THREADS) sums[id] = 0;

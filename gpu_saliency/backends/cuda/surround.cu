@@ -84,16 +84,19 @@ surroundedness(const u16* __restrict__ lab, const Grid* grids, int pixels, int w
   for_each_pixel(width, height, [&](int x, int y) {
     const u32 level = bytes[2 * (y * pitch + x) + 1];
     const bool on_border = x == 0 || y == 0 || x == width - 1 || y == height - 1;
-    cells[y * pitch + x] = on_border ? pack(level, level, level) : pack(level, 0, SURROUND_LEVELS - 1);
+    cells[y * pitch + x] =
+        on_border ? pack(level, level, level) : pack(level, 0, SURROUND_LEVELS - 1);
   });
   __syncthreads();  // the cells are whole
 
   // Sweeping both ways settles a line, so once the columns change nothing, all is settled.
   for (bool unsettled = min(width, height) > 2; unsettled;) {
-    for (int y = 1 + threadIdx.x; y < height - 1; y += THREADS) sweep_both_ways(cells + y * pitch, 1, width);
+    for (int y = 1 + threadIdx.x; y < height - 1; y += THREADS)
+      sweep_both_ways(cells + y * pitch, 1, width);
     __syncthreads();  // the rows are done
     bool changed = false;
-    for (int x = 1 + threadIdx.x; x < width - 1; x += THREADS) changed |= sweep_both_ways(cells + x, pitch, height);
+    for (int x = 1 + threadIdx.x; x < width - 1; x += THREADS)
+      changed |= sweep_both_ways(cells + x, pitch, height);
     unsettled = __syncthreads_or(changed);
   }
 

@@ -90,9 +90,11 @@ DEVICE int2 between_bars(const Lines lines) {
 extern "C" __global__ void __launch_bounds__(THREADS)
 find_pictures(const u8* __restrict__ pixels, const Layout* layouts, Window* windows) {
   const Layout layout = layouts[blockIdx.x];
-  const Lines rows = {pixels + 3 * layout.first, 3 * layout.width, 3, (int)layout.height, (int)layout.width};
+  const Lines rows = {pixels + 3 * layout.first, 3 * layout.width, 3, (int)layout.height,
+                      (int)layout.width};
   const int2 down = between_bars(rows), across = between_bars(rows.crosswise(down.x, down.y));
-  if (threadIdx.x == 0) windows[blockIdx.x] = {across.x, down.x, across.y - across.x, down.y - down.x};
+  if (threadIdx.x == 0)
+    windows[blockIdx.x] = {across.x, down.x, across.y - across.x, down.y - down.x};
 }
 
 // Widens a range that is packed in one word, so that of any two warps one sees the other's part.
