@@ -277,15 +277,7 @@ def print_scale(counts: Sequence[int], backend: str) -> None:
         with tempfile.TemporaryDirectory() as temporary:
             scratch = Path(temporary)
             multiply(write_photos(scratch, (16, 12)), scratch / "in", count)
-            arguments = (
-                scratch / "in",
-                "-o",
-                scratch / "out",
-                "--method",
-                "fasa",
-                "--backend",
-                backend,
-            )
+            arguments = scratch / "in", "-o", scratch / "out", "--method=fasa", "--backend", backend
             seconds, coordinator, total = watch(*arguments)
             resume_seconds, _, resume_total = watch(*arguments)
         print(

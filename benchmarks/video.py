@@ -86,6 +86,25 @@ def measure(clip: Path, options: argparse.Namespace) -> dict[tuple[str, str], fl
     return rates
 
 
+def flicker(clip: Path, method: str, backend: str, smoothing: float) -> tuple[float, float]:
+    """Return the mean change between frames: of the map in levels, of the best box in pixels."""
+    levels, pixels = [], []
+    frames = gs.detect_video(clip, method, backend=backend, smoothing=smoothing)
+    for before, after in itertools.pairwise(frames):
+        levels.append(255 * np.abs(after.map - before.map).mean())
+        if before.objects and after.objects:
+            pixels.append(np.abs(np.subtract(after.objects[0].box, before.objects[0].box)).mean())
+    return float(np.mean(levels)), float(np.mean(pixels))
+
+
+def print_flicker(options: argparse.Namespace) -> None:
+    print("| Method | Smoothing, s | Map, levels of 255 | Best box's edges, pixels |")
+    print("| --- | ---: | ---: | ---: |")
+    for method, smoothing in itertools.product(options.method or METHODS, (0, options.smoothing)):
+        levels, pixels = flicker(options.file, method, options.backend, smoothing)
+        print(f"| `{method}` | {smoothing} | {levels:.1f} | {pixels:.1f} |")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.video", description=__doc__)
     add = parser.add_argument
@@ -95,9 +114,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("--backend", default="auto")
     add("--frames", type=int, default=132, help="use at most this many (default: %(default)s)")
     add("--smoothing", type=float, default=0.0, metavar="SECONDS")
+    add("--flicker", action="store_true", help="measure what --smoothing does to the file instead")
     options = parser.parse_args(arguments)
     if options.frames < 1:
         parser.error("--frames must be at least 1")
+    if options.flicker:
+        if not (options.file and options.smoothing):
+            parser.error("--flicker needs a file and --smoothing")
+        print_flicker(options)
+        return
 
     columns = {}
     with tempfile.TemporaryDirectory() as folder:
