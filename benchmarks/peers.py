@@ -1,6 +1,6 @@
 """What the library is timed against."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy.sparse.linalg import cg
 from skimage.segmentation import slic
 
 import gpu_saliency as gs
-from benchmarks.timing import Row, Size, Timing, label, measure, photos
+from benchmarks.timing import Row, Size, label, measure, photos
 from gpu_saliency.backends import constants, get_backend
 from gpu_saliency.backends.numpy.graph import sparse_matrix
 from gpu_saliency.methods.scene import Scene
@@ -22,12 +22,12 @@ except ImportError:
     cv2 = None
 
 
-def lab_conversion(size: Size, seconds: float) -> Timing | None:
-    """Time the unit in which CPU figures compare across machines."""
+def lab_conversion(size: Size) -> Callable[[np.ndarray], object] | None:
+    """Return the unit of work in which CPU figures compare across machines."""
     if cv2 is None:
         return None
     out = np.empty_like(photos(size)[0])
-    return measure(lambda image: cv2.cvtColor(image, cv2.COLOR_RGB2Lab, out), photos(size), seconds)
+    return lambda image: cv2.cvtColor(image, cv2.COLOR_RGB2Lab, out)
 
 
 def peer_rows(size: Size, backends: list[str], seconds: float) -> Iterator[Row]:

@@ -6,7 +6,7 @@ import json
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,17 @@ from unittest import mock
 
 import gpu_saliency as gs
 from benchmarks import device, peers, pipeline, processes
-from benchmarks.timing import Row, Size, label, machine, markdown, measure, photos, stack
+from benchmarks.timing import (
+    Row,
+    Size,
+    label,
+    machine,
+    markdown,
+    measure,
+    measure_against,
+    photos,
+    stack,
+)
 from gpu_saliency.backends import Backend, get_backend
 from gpu_saliency.engine import cpu_threads, run_piece
 from gpu_saliency.methods import METHODS
@@ -31,25 +41,30 @@ def batch_size(backend: Backend, size: Size) -> int:
     return GPU_BATCHES[size] if backend.on_gpu else CPU_BATCHES[size] * cpu_threads()
 
 
+def on_one_thread(call: Callable[[Any], object], images: Any) -> None:
+    with mock.patch.dict(os.environ, GPU_SALIENCY_THREADS="1"):
+        call(images)
+
+
 def host_rows(name: str, methods: list[str], size: Size, seconds: float) -> Iterator[Row]:
     """From decoded uint8 images in ordinary host memory to uint8 maps there."""
     images = photos(size)[: CPU_BATCHES[size]]
     batch = stack(size, batch_size(get_backend(name), size))
-    unit = peers.lab_conversion(size, seconds)
+    unit = None if get_backend(name).on_gpu else peers.lab_conversion(size)
     for method in methods:
         call = partial(gs.saliency, method=method, backend=name, dtype="uint8")
-        one, many = measure(call, images, seconds), measure(call, [batch], seconds)
-        with mock.patch.dict(os.environ, GPU_SALIENCY_THREADS="1"):
-            alone = None if get_backend(name).on_gpu else measure(call, [batch], seconds)
+        alone = None if get_backend(name).on_gpu else partial(on_one_thread, call)
+        one, units = measure_against(call, unit, images, seconds)
+        many, share = measure_against(call, alone, [batch], seconds)
         yield {
             "method": method,
             "backend": name,
             "size": label(size),
             "one image, ms": one,
-            "Lab conversions": unit and one.ms / unit.ms,
+            "Lab conversions": units,
             "batch, images/s": 1000 * len(batch) / many.ms,
             "batch spread": f"±{many.spread / 2:.0%}",
-            "gain over one thread": alone and alone.ms / many.ms,
+            "gain over one thread": share and 1 / share,
         }
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import os
 import platform
 import statistics
@@ -56,15 +57,36 @@ class Timing:
 
 def measure(function: Callable[[Any], object], inputs: Sequence[Any], seconds: float) -> Timing:
     """Warm up, then time a call as the mean over the inputs, for at least three rounds."""
-    function(inputs[0])
-    rounds: list[float] = []
+    return Timing.of(_take_turns([function], inputs, seconds)[0])
+
+
+def measure_against(
+    function: Callable[[Any], object],
+    other: Callable[[Any], object] | None,
+    inputs: Sequence[Any],
+    seconds: float,
+) -> tuple[Timing, float | None]:
+    """Also return the median of its time over another's. Turns cancel a drifting machine."""
+    if other is None:
+        return measure(function, inputs, seconds), None
+    own, others = _take_turns([function, other], inputs, 2 * seconds)
+    return Timing.of(own), statistics.median(map(operator.truediv, own, others))
+
+
+def _take_turns(
+    functions: Sequence[Callable[[Any], object]], inputs: Sequence[Any], seconds: float
+) -> list[list[float]]:
+    for function in functions:
+        function(inputs[0])
+    rounds: list[list[float]] = [[] for _ in functions]
     deadline = time.perf_counter() + seconds
-    while len(rounds) < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        for item in inputs:
-            function(item)
-        rounds.append((time.perf_counter() - start) / len(inputs))
-    return Timing.of(rounds)
+    while len(rounds[0]) < 3 or time.perf_counter() < deadline:
+        for function, times in zip(functions, rounds, strict=True):
+            start = time.perf_counter()
+            for item in inputs:
+                function(item)
+            times.append((time.perf_counter() - start) / len(inputs))
+    return rounds
 
 
 def cell(value: Any) -> str:
