@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from gpu_saliency.arrays import Array
 # A smaller piece of a superpixel, cut off from the rest, is a speck and no object.
 _LEAST_SHARE_OF_CELL = 0.5
 _LEAST_SHARE_OF_PEAK = 0.15
+# What a pixel's own width adds to the variance of pixel centres.
+_PIXEL_VARIANCE = 1 / 12
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,11 @@ def group_colors(
     """Pool the raw moments of colours whose rectangles overlap. Eq. 4's own take in background."""
     if len(values) == 0:
         return ()
-    centers, reaches = rectangles[:2, :, None], np.sqrt(3 * rectangles[2:, :, None] + 0.25)
-    gaps = np.abs(centers - centers.swapaxes(1, 2)) - reaches - reaches.swapaxes(1, 2)
-    membership = _connected_groups((gaps < 0).all(axis=0))
+    reaches = np.sqrt(3 * rectangles[2:] + 0.25)
+    left, top = np.ascontiguousarray(rectangles[:2] - reaches)
+    right, bottom = np.ascontiguousarray(rectangles[:2] + reaches)
+    starts_before_end = (left[:, None] < right) & (top[:, None] < bottom)
+    membership = _connected_groups(starts_before_end & starts_before_end.T)
     pooled = np.einsum("gk,rk->gr", membership, sums.astype(float))
     means = pooled[:, 1:] / pooled[:, :1]
     scores = np.einsum("gk,k->g", membership, values * sums[0]) / pooled[:, 0].max()
@@ -71,6 +76,8 @@ def group_colors(
 
 def _connected_groups(overlaps: Array) -> Array:
     """Return a boolean row of members for each connected group."""
+    if overlaps.all(axis=1).any():  # as in most photos, where some colour is spread widely
+        return np.ones((1, len(overlaps)), bool)
     groups = np.arange(len(overlaps))
     while True:
         lowest = np.where(overlaps, groups, len(groups)).min(axis=1)
@@ -112,36 +119,57 @@ def group_superpixels(values: Array, labels: Array, grid: Array) -> tuple[Salien
     groups, count = ndimage.label(salient.take(labels))
     if count == 0:
         return ()
-    areas = np.bincount(groups.ravel())[1:]
-    least = min(areas.max(), _LEAST_SHARE_OF_CELL * width * height / (columns * rows))
-    origin, zoom = np.array([left, top]), np.array([full_width / width, full_height / height])
     extents = ndimage.find_objects(groups)
+    insides = [groups[extent] == group for group, extent in enumerate(extents, 1)]
+    areas = [np.count_nonzero(inside) for inside in insides]
+    largest = max(areas)
+    least = min(largest, _LEAST_SHARE_OF_CELL * width * height / (columns * rows))
     objects = []
-    for group in np.flatnonzero(areas >= least):
-        down, across = extents[group]
-        inside = groups[down, across] == group + 1
-        start, stop = np.array([[across.start, down.start], [across.stop, down.stop]])
-        points = np.array(np.nonzero(inside)[::-1])
-        center = origin + zoom * (start + points.mean(axis=1) + 0.5)
-        spread = zoom * np.sqrt(points.var(axis=1) + 1 / 12)
-        score = values.take(labels[down, across][inside]).sum() / areas.max()
-        objects.append(_object(origin + zoom * start, origin + zoom * stop, center, spread, score))
+    for (down, across), inside, area in zip(extents, insides, areas, strict=True):
+        if area >= least:
+            x = _span_of_counts(inside.sum(axis=0), across, left, full_width / width)
+            y = _span_of_counts(inside.sum(axis=1), down, top, full_height / height)
+            mass = values.take(labels[down, across][inside]).sum()
+            objects.append(_object(x, y, float(mass) / largest))
     return _best_first(objects)
 
 
-def _from_moments(mean: Array, variance: Array, score: float, size: Array) -> SalientObject:
-    """Apply Eq. 7 and 8 of FASA. Each pixel's own width adds 1/12 to a variance."""
-    center, spread = mean + 0.5, np.sqrt(np.maximum(variance, 0) + 1 / 12)
+class _Span(NamedTuple):
+    """An object along one axis, in the full image's pixels."""
+
+    start: float
+    stop: float
+    center: float
+    spread: float
+
+
+def _span_of_counts(counts: Array, lines: slice, origin: int, zoom: float) -> _Span:
+    """Measure a region from its pixel count in each of some lines of the working image."""
+    weights, centers = counts / counts.sum(), np.arange(lines.start + 0.5, lines.stop)
+    mean = float(weights @ centers)
+    spread = math.sqrt(weights @ (centers - mean) ** 2 + _PIXEL_VARIANCE)
+    start, stop, center = (origin + zoom * place for place in (lines.start, lines.stop, mean))
+    return _Span(start, stop, center, zoom * spread)
+
+
+def _span_of_moments(mean: float, variance: float, length: int) -> _Span:
+    """Apply Eq. 7 and 8 of FASA."""
+    center, spread = mean + 0.5, math.sqrt(max(variance, 0) + _PIXEL_VARIANCE)
     reach = math.sqrt(3) * spread
-    start = np.clip(np.floor(center - reach + 0.5), 0, size - 1)
-    return _object(start, np.clip(center + reach, start + 1, size), center, spread, score)
+    start = min(max(math.floor(center - reach + 0.5), 0), length - 1)
+    return _Span(start, min(max(center + reach, start + 1), length), center, spread)
 
 
-def _object(start: Array, stop: Array, center: Array, spread: Array, score: float) -> SalientObject:
-    x0, y0, x1, y1 = (math.floor(edge + 0.5) for edge in (*start, *stop))
-    x, y, spread_x, spread_y = (float(value) for value in (*center, *spread))
-    ellipse = x, y, 4 * spread_x, 4 * spread_y
-    return SalientObject((x0, y0, x1, y1), (x, y), ellipse, min(float(score), 1.0))
+def _from_moments(mean: Array, variance: Array, score: float, size: Array) -> SalientObject:
+    x, y = map(_span_of_moments, mean.tolist(), variance.tolist(), size.tolist())
+    return _object(x, y, score)
+
+
+def _object(x: _Span, y: _Span, score: float) -> SalientObject:
+    x0, y0, x1, y1 = (math.floor(edge + 0.5) for edge in (x.start, y.start, x.stop, y.stop))
+    center = x.center, y.center
+    ellipse = *center, 4 * x.spread, 4 * y.spread
+    return SalientObject((x0, y0, x1, y1), center, ellipse, min(float(score), 1.0))
 
 
 def _best_first(objects: Iterable[SalientObject]) -> tuple[SalientObject, ...]:
