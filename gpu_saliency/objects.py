@@ -119,18 +119,18 @@ def group_superpixels(values: Array, labels: Array, grid: Array) -> tuple[Salien
     groups, count = ndimage.label(salient.take(labels))
     if count == 0:
         return ()
-    extents = ndimage.find_objects(groups)
-    insides = [groups[extent] == group for group, extent in enumerate(extents, 1)]
-    areas = [np.count_nonzero(inside) for inside in insides]
-    largest = max(areas)
+    areas = np.bincount(groups.ravel())[1:]
+    largest = int(areas.max())
     least = min(largest, _LEAST_SHARE_OF_CELL * width * height / (columns * rows))
+    extents = ndimage.find_objects(groups)
     objects = []
-    for (down, across), inside, area in zip(extents, insides, areas, strict=True):
-        if area >= least:
-            x = _span_of_counts(inside.sum(axis=0), across, left, full_width / width)
-            y = _span_of_counts(inside.sum(axis=1), down, top, full_height / height)
-            mass = values.take(labels[down, across][inside]).sum()
-            objects.append(_object(x, y, float(mass) / largest))
+    for group in np.flatnonzero(areas >= least).tolist():
+        down, across = extents[group]
+        inside = groups[down, across] == group + 1
+        x = _span_of_counts(inside.sum(axis=0), across, left, full_width / width)
+        y = _span_of_counts(inside.sum(axis=1), down, top, full_height / height)
+        mass = values.take(labels[down, across][inside]).sum()
+        objects.append(_object(x, y, float(mass) / largest))
     return _best_first(objects)
 
 
