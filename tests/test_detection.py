@@ -301,8 +301,9 @@ def test_an_image_too_large_for_memory_fails_alone(pretend_gpu, monkeypatch):
     images = [scene(0), scene(1, 40), *[scene(2)] * 10]
     first, large, *rest = gs.detect_all(images, errors="yield", **QUICK)
     assert list(map(number_in, [first, *rest])) == [0] + [2] * 10
-    assert isinstance(large.error, MemoryError)
-    assert str(large.error).startswith("image 1: out of memory; try a smaller max_size")
+    assert repr(large.error) == (
+        "MemoryError('image 1: out of memory; try a smaller max_size or --max-size (no room)')"
+    )
 
 
 @pytest.fixture
