@@ -23,9 +23,9 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from PIL import Image, ImageOps
-from skimage import data
+from PIL import Image
 
+from benchmarks import timing
 from gpu_saliency.backends import get_backend
 from gpu_saliency.batch import runner
 from gpu_saliency.batch.jobs import STAGES, Settings
@@ -36,7 +36,6 @@ from gpu_saliency.io.images import is_image_name, read_image
 from gpu_saliency.io.png import encode_png
 from gpu_saliency.methods import get_method
 
-PHOTOS = (data.astronaut, data.chelsea, data.coffee, data.rocket, data.immunohistochemistry)
 CHECKOUT = Path(__file__).parents[1]
 MOST_FILES = 60_000
 
@@ -62,9 +61,9 @@ class FileToFile:
 
 
 def write_photos(folder: Path, size: tuple[int, int]) -> list[Path]:
-    paths = [folder / f"{photo.__name__}.jpg" for photo in PHOTOS]
-    for photo, path in zip(PHOTOS, paths, strict=True):
-        ImageOps.fit(Image.fromarray(photo()), size).save(path, quality=90)
+    paths = [folder / f"{photo.__name__}.jpg" for photo in timing.PHOTOS]
+    for photo, path in zip(timing.photos(size), paths, strict=True):
+        Image.fromarray(photo).save(path, quality=90)
     return paths
 
 

@@ -106,12 +106,14 @@ class _Work:
 
     def _render(self, sources: list[_Source]) -> list[_Rendered]:
         """Turn encoded images into objects and encoded pictures."""
+        method = self._task.settings.method
         rendered: dict[int, _Rendered] = {}
         with self._gate if sources else nullcontext():
             for batch in self._decoded_batches(sources, rendered):
-                paint = any(sources[index].job.kinds for index in batch)
+                images = [image.pixels for image in batch.values()]
+                dtype = "uint8" if any(sources[index].job.kinds for index in batch) else None
                 with self._timed("computing"):
-                    outcomes = self._analyze([image.pixels for image in batch.values()], paint)
+                    outcomes = analyze(images, method, self._backend, dtype=dtype, threads=1)
                 with self._timed("encoding"):
                     for (index, image), outcome in zip(batch.items(), outcomes, strict=True):
                         rendered[index] = self._encode(sources[index], image, outcome)
@@ -148,10 +150,6 @@ class _Work:
             max_size=settings.max_size,
             max_pixels=self._task.max_pixels,
         )
-
-    def _analyze(self, images: list[NDArray[np.uint8]], paint: bool) -> list[Outcome]:
-        method, dtype = self._task.settings.method, "uint8" if paint else None
-        return analyze(images, method, self._backend, dtype=dtype, threads=1)
 
     def _encode(self, source: _Source, image: Decoded, outcome: Outcome) -> _Rendered:
         if outcome.error:
