@@ -1,7 +1,7 @@
 """The numbers of `rate_confidence`. docs/objects.md says what it measures."""
 
 SCENE_SAMPLES = 48  # along each side of the picture
-OUTLINE_SAMPLES = 24  # along each side of the best piece's box
+OUTLINE_SAMPLES = 24  # along each side of the best component's box
 OUTLINE_MARGIN = 8  # the box grows by this fraction of its sides, and a pixel
 BORDER_SAMPLES = 3  # the border's width
 BORDER_SHARE = 1 - (1 - 2 * BORDER_SAMPLES / SCENE_SAMPLES) ** 2

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_saliency.backends.ground import Ground
-from gpu_saliency.backends.objects import Maps, MaskRule, Pieces
+from gpu_saliency.backends.objects import Components, Maps, MaskRule
 from gpu_saliency.backends.tables import (
     Affinity,
     Batch,
@@ -226,15 +226,20 @@ class Backend(ABC):
     # Painted maps. A uint8 map and the float32 one that rounds to it give the same results.
 
     @abstractmethod
-    def find_pieces(self, maps: Maps, rule: MaskRule) -> Pieces:
-        """Threshold each map, remove its specks and pinholes, and measure the best pieces."""
+    def find_components(self, maps: Maps, rule: MaskRule) -> Components:
+        """Threshold each map, remove its specks and pinholes, and measure the best components."""
 
     @abstractmethod
-    def draw_masks(self, maps: Maps, rule: MaskRule, rank: int | None) -> Array:
-        """Return the masks of `find_pieces` as flat bools: whole, or the piece of one rank."""
+    def draw_masks(self, maps: Maps, rule: MaskRule, ranks: int | None) -> Array:
+        """Return the masks of `find_components` as flat bools.
+
+        With `ranks`, draw only the components whose ranks are the set bits of that number.
+        """
 
     @abstractmethod
-    def rate_confidence(self, batch: Batch, windows: Array, maps: Maps, pieces: Pieces) -> Array:
+    def rate_confidence(
+        self, batch: Batch, windows: Array, maps: Maps, components: Components
+    ) -> Array:
         """Return (N, 1, 1) float32 in [0, 1]: how clearly each window's mask holds a subject."""
 
     # Tables. `members` is (N, 1, K) float32.

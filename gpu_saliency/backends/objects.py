@@ -1,7 +1,6 @@
-"""The tables and numbers of `find_pieces` and `draw_masks`. docs/objects.md has the reasons.
+"""The tables and constants of `find_components` and `draw_masks`.
 
-A piece is a part of a mask whose pixels are joined through their sides. A level is a map's value
-on the scale of 0 to 255.
+A component is a 4-connected region of a mask. A level is a map's value on the scale of 0 to 255.
 """
 
 import struct
@@ -13,52 +12,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_saliency.core.arrays import Array
-from gpu_saliency.core.objects import Piece, SalientObject, as_objects, pooled
+from gpu_saliency.core.objects import Component, merge_overlapping, without_fragments
 
-MOST_PIECES = 24
+MOST_COMPONENTS = 24  # measured in one mask
 
-LEVEL_SAMPLES = 64  # along each side, for the histogram that the mask's level is chosen from
-LEAST_LEVEL = 15  # per cent of the peak
-LEAST_LENIENT_LEVEL = 6
-LENIENT_LEVEL = 110  # per cent of the mean
-# Samples between half the level and the level, in per cent of those above it. The level starts to
-# fall at the first number, and has fallen all the way when the second is added.
-CRISP_VALLEY = 15
-GRADED_VALLEY = 25
-LEAST_ABOVE = 5  # per cent of all samples; JPEG ringing is large only beside a small subject
+LEVEL_SAMPLES = 64  # along each side of the grid whose histogram gives the threshold
+# Otsu's method would rather split a wide, faint background than cut out a small object.
+LEAST_LEVEL = 15  # per cent of the map's peak
+# For `MaskRule.scattered`, the threshold falls from Otsu's towards the map's mean, in proportion to
+# the pixels that lie between the two. A plain background has almost none there.
+GRADED_SHARE = 10  # per cent of the pixels, at which it has fallen all the way
+LEAST_MEAN_LEVEL = 7  # per cent of the peak; a small object leaves the mean within the background
 
-# A part is too small if it has fewer pixels than the largest piece's side over GRAIN_RATIO. In a
-# dusty mask, it is also if it has fewer than DUST_GAIN for each part that is in doubt: one that
-# goes more than so many times into the largest piece.
-GRAIN_RATIO = 5
-DUST_GAIN = 4
-SPECK_RATIO = 250
-LENIENT_SPECK_RATIO = 30
-PINHOLE_RATIO = 500
+# Noise leaves components of every size from one pixel up, and most of them are tiny. Lettering
+# leaves few tiny ones. So a speck has at most one pixel more than the surplus of tiny components
+# over the others, and is smaller than the first octave of area that has no component. Pinholes are
+# found by the same rule, as components of the background.
+TINY_AREA = 4  # pixels; this is also where the first octave ends
+SPECK_RATIO = 250  # A speck or pinhole is always this many times smaller than the main component.
 
-# Letters are spared, being three in a row. Where most pieces are letters, so are their dots.
-LEAST_LETTER = 6  # pixels; a smaller part is a crumb
-CRUMBS_PER_PIXEL = 4  # A letter needs a pixel for so many crumbs in excess of the other parts.
-LETTER_RATIO = 16  # the most by which one is smaller than the limit, or than its neighbour
-LETTER_SPACING = 3  # the greatest square of a gap, over the least of the three areas
-
-PIECE = struct.Struct("=I4H5f")  # a `Piece`, as a device writes it
+RECORD = struct.Struct("=I4H5f")  # a `Component`, as a device writes it
 
 
 class MaskRule(NamedTuple):
-    """How a method's maps become masks."""
+    """How a method's maps become masks and objects."""
 
-    # For maps that rate only scattered parts of an object highly: the level may fall to about the
-    # mean, larger pieces are specks, and pieces whose boxes overlap are one object.
-    lenient: bool = False
+    # Set for maps that rate only scattered parts of an object highly. The threshold then falls
+    # towards the map's mean, and components whose boxes overlap are one object.
+    scattered: bool = False
     highest_level: int = 255
 
-    @property
-    def speck_ratio(self) -> int:
-        return LENIENT_SPECK_RATIO if self.lenient else SPECK_RATIO
-
-    def objects(self, pieces: list[Piece]) -> tuple[SalientObject, ...]:
-        return as_objects(pooled(pieces) if self.lenient else pieces)
+    def group(self, components: list[Component]) -> list[Component]:
+        """Return one component for each object."""
+        components = without_fragments(components)
+        return merge_overlapping(components) if self.scattered else components
 
 
 class Maps(NamedTuple):
@@ -77,23 +64,23 @@ class Maps(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pieces:
-    """Each mask's pieces of most mass, in that order. Of equals, the one that starts first wins."""
+class Components:
+    """Each mask's components, ranked by their sums of saliency. Ties keep their scan order."""
 
     levels: Array  # (N,) int32: the lowest level that the mask marks
-    words: Array  # (N, MOST_PIECES, 8) uint32 that hold a PIECE each; zeros after the last
+    records: Array  # (N, MOST_COMPONENTS, 8) uint32 that hold a RECORD each; zeros after the last
 
     @classmethod
-    def allocate(cls, zeros: Callable[..., Array], images: int) -> Self:
-        words = PIECE.size // 4
-        return cls(zeros(images, np.int32), zeros((images, MOST_PIECES, words), np.uint32))
+    def allocate(cls, new: Callable[..., Array], images: int) -> Self:
+        words = RECORD.size // 4
+        return cls(new(images, np.int32), new((images, MOST_COMPONENTS, words), np.uint32))
 
 
-def read_pieces(words: NDArray[np.uint32]) -> list[Piece]:
-    """Return one image's pieces from its words, on the host."""
-    pieces = []
-    for row in PIECE.iter_unpack(words.data):
+def read_components(records: NDArray[np.uint32]) -> list[Component]:
+    """Return one image's components from its records, on the host."""
+    components = []
+    for rank, row in enumerate(RECORD.iter_unpack(records.data)):
         if row[0] == 0:
             break
-        pieces.append(Piece(row[0], row[1:5], row[5], row[6:8], row[8:]))
-    return pieces
+        components.append(Component(row[0], row[1:5], row[5], row[6:8], row[8:], 1 << rank))
+    return components

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 # What a pixel's own width adds to the variance of pixel centres.
 _PIXEL_VARIANCE = 1 / 12
+# A component that is this many times smaller than the largest is a fragment, and not an object.
+_FRAGMENT_RATIO = 50
 
 
 @dataclass(frozen=True)
@@ -42,29 +44,35 @@ class SalientObject:
     area: int = 0
 
 
-class Piece(NamedTuple):
-    """A part of a mask. Its mass is the sum of its saliency; its spread is a standard deviation."""
+class Component(NamedTuple):
+    """A connected component of a mask, or several that were merged."""
 
     area: int
     box: Sequence[int]
-    mass: float
+    mass: float  # the sum of its saliency
     center: Sequence[float]
-    spread: Sequence[float]
+    spread: Sequence[float]  # the standard deviations of x and y
+    ranks: int = 0  # a bit for the rank, by mass, of each component that it is made of
 
 
-def as_objects(pieces: Sequence[Piece]) -> tuple[SalientObject, ...]:
-    largest = max((piece.area for piece in pieces), default=1)
-    return _best_first(_as_object(piece, piece.mass / largest) for piece in pieces)
+def without_fragments(components: Sequence[Component]) -> list[Component]:
+    largest = max((component.area for component in components), default=0)
+    return [component for component in components if component.area * _FRAGMENT_RATIO > largest]
 
 
-def pooled(pieces: Iterable[Piece]) -> list[Piece]:
-    """Join pieces until no two boxes overlap."""
-    apart: list[Piece] = []
-    for piece in pieces:
-        while other := next((one for one in apart if _overlap(one.box, piece.box)), None):
+def as_objects(components: Sequence[Component]) -> tuple[SalientObject, ...]:
+    largest = max((component.area for component in components), default=1)
+    return _best_first(_as_object(component, component.mass / largest) for component in components)
+
+
+def merge_overlapping(components: Iterable[Component]) -> list[Component]:
+    """Merge components until no two boxes overlap."""
+    apart: list[Component] = []
+    for component in components:
+        while other := next((one for one in apart if _overlap(one.box, component.box)), None):
             apart.remove(other)
-            piece = _joined(other, piece)
-        apart.append(piece)
+            component = _merged(other, component)
+        apart.append(component)
     return apart
 
 
@@ -80,8 +88,8 @@ def colors_as_objects(
         center = [mean + 0.5 for mean in rectangle[:2]]
         spread = [math.sqrt(max(variance, 0) + _PIXEL_VARIANCE) for variance in rectangle[2:]]
         (x0, x1), (y0, y1) = map(_even_span, center, spread, size)
-        piece = Piece(area, (x0, y0, x1, y1), value * area, center, spread)
-        objects.append(_as_object(piece, value))
+        component = Component(area, (x0, y0, x1, y1), value * area, center, spread)
+        objects.append(_as_object(component, value))
     return _best_first(objects)
 
 
@@ -96,7 +104,7 @@ def _overlap(one: Sequence[int], other: Sequence[int]) -> bool:
     return one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]
 
 
-def _joined(one: Piece, other: Piece) -> Piece:
+def _merged(one: Component, other: Component) -> Component:
     area = one.area + other.area
     share, center, spread = other.area / area, [], []
     for axis in range(2):
@@ -105,11 +113,11 @@ def _joined(one: Piece, other: Piece) -> Piece:
         center.append(one.center[axis] + share * offset)
         spread.append(math.sqrt(within + share * (1 - share) * offset**2))
     box = *map(min, one.box[:2], other.box[:2]), *map(max, one.box[2:], other.box[2:])
-    return Piece(area, box, one.mass + other.mass, center, spread)
+    return Component(area, box, one.mass + other.mass, center, spread, one.ranks | other.ranks)
 
 
-def _as_object(piece: Piece, score: float) -> SalientObject:
-    area, (x0, y0, x1, y1), _, (x, y), (across, down) = piece
+def _as_object(component: Component, score: float) -> SalientObject:
+    area, (x0, y0, x1, y1), _, (x, y), (across, down), _ = component
     ellipse = x, y, 4 * across, 4 * down
     return SalientObject((x0, y0, x1, y1), (x, y), ellipse, min(score, 1.0), area)
 

@@ -135,16 +135,16 @@ def run_piece(images: Images, method: Method, backend: Backend, want: Want) -> O
 def _find_objects(backend: Backend, batch: Batch, estimate: Estimate, flat: Array) -> list[Array]:
     """Return the confidences, and then the tables that the regions make objects of."""
     maps = Maps(flat, batch.layout, batch.host_layout)
-    pieces = backend.find_pieces(maps, estimate.regions.mask_rule)
+    components = backend.find_components(maps, estimate.regions.mask_rule)
     confidences, ground = estimate.confidence, estimate.ground
     if confidences is None or ground is not None:
-        rated = backend.rate_confidence(batch, estimate.regions.windows(), maps, pieces)
+        rated = backend.rate_confidence(batch, estimate.regions.windows(), maps, components)
         if confidences is not None and ground is not None:
             # A method's own measure has not seen the map where a plain ground overruled it.
             trust = ground.trust.astype(np.float32)[:, None, None] / FULL_TRUST
             rated = backend.xp.maximum(confidences, trust * rated)
         confidences = rated
-    return [confidences, *estimate.regions.object_tables(estimate.values, pieces)]
+    return [confidences, *estimate.regions.object_tables(estimate.values, components)]
 
 
 def _paint_stages(estimate: Estimate) -> dict[str, Array]:

@@ -31,8 +31,8 @@ class Fasa(Method):
     object_threshold : float
         Colours more salient than this make objects. With `group_objects`, fainter ones may too.
     group_objects : bool
-        Make objects of the mask's pieces, pooling those whose boxes overlap. Otherwise each colour
-        gives its own rectangle of Eq. 4.
+        Make objects of the mask's components, merging those whose boxes overlap. Otherwise each
+        colour gives its own rectangle of Eq. 4.
 
     References
     ----------
@@ -44,7 +44,7 @@ class Fasa(Method):
     (400, 600)
     """
 
-    revision = 2
+    revision = 3
 
     bins: int = within(8, 2, 16)
     sigma: float = within(16.0, 0.1, 1000)

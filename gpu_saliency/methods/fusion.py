@@ -40,7 +40,7 @@ alpha, falloff, damping
     (400, 600)
     """
 
-    revision = 2
+    revision = 3
 
     typical_background: bool = True
     intersect: bool = True

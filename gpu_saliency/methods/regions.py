@@ -7,10 +7,10 @@ from typing import ClassVar
 import numpy as np
 
 from gpu_saliency.backends.contract import Backend
-from gpu_saliency.backends.objects import MaskRule, Pieces, read_pieces
+from gpu_saliency.backends.objects import Components, MaskRule, read_components
 from gpu_saliency.backends.tables import Batch, ColorRatings, Histogram, Superpixels
 from gpu_saliency.core.arrays import Array
-from gpu_saliency.core.objects import SalientObject, colors_as_objects
+from gpu_saliency.core.objects import SalientObject, as_objects, colors_as_objects
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,14 @@ class Regions(ABC):
         """Return the windows inside any letterbox bars."""
         return self.backend.find_pictures(self.batch)
 
-    def object_tables(self, values: Array, pieces: Pieces) -> list[Array]:
+    def object_tables(self, values: Array, components: Components) -> list[Array]:
         """Return what `objects` needs on the host."""
-        return [pieces.words]
+        return [components.records]
 
     def objects(self, tables: list[Array]) -> list[tuple[SalientObject, ...]]:
         """Return each image's objects."""
         rule, [table] = self.mask_rule, tables
-        return [rule.objects(read_pieces(words)) for words in table]
+        return [as_objects(rule.group(read_components(records))) for records in table]
 
 
 @dataclass(frozen=True)
@@ -70,17 +70,19 @@ class ColorRegions(Regions):
 
     @property
     def mask_rule(self) -> MaskRule:
-        return MaskRule(lenient=True, highest_level=min(int(255 * self.object_threshold) + 1, 255))
+        return MaskRule(
+            scattered=True, highest_level=min(int(255 * self.object_threshold) + 1, 255)
+        )
 
 
 class ColorRectangles(ColorRegions):
-    """Each salient colour is an object, as in FASA's paper, whatever the pieces of the mask."""
+    """Each salient colour is an object, as in FASA's paper, whatever the components of the mask."""
 
     @property
     def mask_rule(self) -> MaskRule:
         return MaskRule()
 
-    def object_tables(self, values: Array, pieces: Pieces) -> list[Array]:
+    def object_tables(self, values: Array, components: Components) -> list[Array]:
         return [values, self.members, self.ratings.rectangles, self.ratings.owners]
 
     def objects(self, tables: list[Array]) -> list[tuple[SalientObject, ...]]:

@@ -9,12 +9,12 @@ import numpy as np
 
 from gpu_saliency.backends import Backend, get_backend
 from gpu_saliency.backends.numpy.objects import levels
-from gpu_saliency.backends.objects import Maps, MaskRule, read_pieces
+from gpu_saliency.backends.objects import Maps, MaskRule, read_components
 from gpu_saliency.core import arrays
 from gpu_saliency.core.arrays import UserArray
 from gpu_saliency.core.errors import BackendError
 from gpu_saliency.core.images import Images
-from gpu_saliency.core.objects import Piece, SalientObject
+from gpu_saliency.core.objects import Component, SalientObject, as_objects
 
 __all__ = ["levels", "mask", "object_mask", "objects_in"]
 
@@ -45,24 +45,24 @@ def mask(
 
 def objects_in(saliency_map: UserArray, backend: str, rule: MaskRule) -> tuple[SalientObject, ...]:
     with _opened(saliency_map, backend) as (chosen, maps):
-        return rule.objects(_pieces(chosen, maps, rule))
+        return as_objects(_components(chosen, maps, rule))
 
 
 def object_mask(
     saliency_map: UserArray, found: SalientObject, backend: str, rule: MaskRule
 ) -> UserArray:
-    """Mark the piece that an object was made of. If it is no one piece, mark all in its box."""
+    """Mark the components that an object was made of. If the map has none such, mark its box."""
     with _opened(saliency_map, backend) as (chosen, maps):
-        pieces = enumerate(_pieces(chosen, maps, rule))
-        ranks = {(piece.area, *piece.box): rank for rank, piece in pieces}
+        ranks = {(one.area, *one.box): one.ranks for one in _components(chosen, maps, rule)}
         [marked] = maps.planes(chosen.draw_masks(maps, rule, ranks.get((found.area, *found.box))))
         x0, y0, x1, y1 = found.box
         marked[:y0] = marked[y1:] = marked[:, :x0] = marked[:, x1:] = False
         return arrays.like(marked, saliency_map)
 
 
-def _pieces(backend: Backend, maps: Maps, rule: MaskRule) -> list[Piece]:
-    return read_pieces(arrays.to_host(backend.find_pieces(maps, rule).words)[0])
+def _components(backend: Backend, maps: Maps, rule: MaskRule) -> list[Component]:
+    [records] = arrays.to_host(backend.find_components(maps, rule).records)
+    return rule.group(read_components(records))
 
 
 @contextmanager

@@ -17,8 +17,8 @@ def confidences(name, images, dtype):
     distances = [np.abs(image - image[0, 0].astype(int)).max(axis=2).ravel() for image in images]
     flat = np.concatenate(distances) / (255 if dtype == "float32" else 1)
     maps = Maps(backend.adopt(flat.astype(dtype)), batch.layout, batch.host_layout)
-    pieces = backend.find_pieces(maps, MaskRule())
-    return to_host(backend.rate_confidence(batch, backend.find_pictures(batch), maps, pieces))
+    components = backend.find_components(maps, MaskRule())
+    return to_host(backend.rate_confidence(batch, backend.find_pictures(batch), maps, components))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])

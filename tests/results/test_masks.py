@@ -41,7 +41,7 @@ def sprinkled(shape, count, side):
     return dirty
 
 
-@pytest.mark.parametrize(("count", "side"), [(3, 1), (3, 4), (200, 2), (100, 6)])
+@pytest.mark.parametrize(("count", "side"), [(12, 1), (200, 2)])
 def test_specks_and_pinholes_go_and_holes_and_thin_parts_stay(count, side):
     shape = disc(150, 150, 90) & ~disc(150, 150, 8) | disc(340, 60, 8)
     shape[150, 240:380] = True
@@ -61,13 +61,22 @@ def test_a_slanting_hair_stays_on_its_head(slope):
     assert (mask & ~shape).sum() <= (shape & ~disc(150, 150, 40)).sum()
 
 
-@pytest.mark.parametrize("size", [12, 16, 24])
-def test_small_words_beside_a_large_badge_stay_with_their_eyes(size):
-    text, badge = words("Good bread, baked every day", size, (20, 260)), disc(200, 130, 120)
-    mask = mask_of(np.maximum(text, badge * np.uint8(255)))
+@pytest.mark.parametrize("size", [9, 12, 16, 24])
+@pytest.mark.parametrize("lines", [1, 9])
+def test_small_words_beside_a_large_badge_stay_whole(size, lines):
+    text = words("Good bread; mini jars, Inc.\n" * lines, size, (205, 10))
+    mask = mask_of(np.maximum(text, disc(100, 130, 100) * np.uint8(255)))
     eyes = ndimage.binary_fill_holes(text > 127) & (text < 100)
-    assert mask[text > 150].mean() > 0.9
+    assert mask[text > 150].all()
     assert size < 16 or mask[eyes].mean() < 0.2
+
+
+def test_noise_goes_up_to_the_first_gap_in_its_sizes():
+    shape, dirt = disc(150, 150, 120), np.zeros((300, 400), bool)
+    shape[280:288, 380:389] = True  # 72 pixels, beyond the empty octave from 33 to 64
+    for index, length in enumerate([1, 2, 3, 4] * 15 + [8, 9, 32]):
+        dirt[10 + 4 * index, 350 : 350 + length] = True
+    np.testing.assert_array_equal(mask_of(shape | dirt), shape)
 
 
 def test_small_words_outlast_the_specks_round_them():
@@ -97,14 +106,14 @@ def test_a_noisy_photo_has_few_pieces_and_holes(method):
 
 
 @given(st.integers(0, 1000))
-def test_cleaning_changes_little_and_leaves_no_crumbs(seed):
-    marked = clouds(120, 90, seed) > 0.5
-    marked[20:60, 30:90] = True
+def test_cleaning_only_flips_parts_that_are_tiny_beside_the_subject(seed):
+    marked = np.kron(clouds(120, 90, seed) > 0.5, np.ones((1, 2), bool))
+    marked[20:60, 30:190] = True
     mask = masks.mask(marked * np.uint8(255))
-    assert mask[20:60, 30:90].all()
+    dropped = np.bincount(ndimage.label(marked & ~mask)[0].ravel())[1:]
+    assert dropped.max(initial=0) <= mask.sum() / 250
+    assert mask[20:60, 30:190].all()
     assert not mask[~ndimage.binary_dilation(marked, iterations=10)].any()
-    for side in (mask, ~mask):
-        assert np.bincount(ndimage.label(side)[0].ravel())[1:].min(initial=6) >= 6
 
 
 def test_a_threshold_includes_its_own_level():

@@ -20,6 +20,7 @@ from tests.scenes import letterboxed, noise, photo, plain, square_on_plain_groun
 
 DEFAULTS = ["fasa", "fusion", "ensemble"]
 Y, X = np.mgrid[:300, :400]
+DISCS = (120, 100), (280, 16), (350, 12)
 
 
 @pytest.mark.parametrize("method", DEFAULTS)
@@ -27,10 +28,11 @@ Y, X = np.mgrid[:300, :400]
 def test_objects_are_the_parts_of_the_mask(method, index, width, height):
     result = gs.detect(photo(index, width, height), method)
     own = [result.object_mask(number) for number in range(len(result.objects))]
-    if measure.label(result.mask(), connectivity=1).max() > 24:
-        assert (sum(own) <= result.mask()).all()
-        return
-    np.testing.assert_array_equal(sum(own), result.mask())
+    assert (sum(own) <= result.mask()).all()
+    labels = measure.label(result.mask(), connectivity=1)
+    areas = np.bincount(labels.ravel(), result.mask().ravel())
+    if (is_large := 50 * areas > areas.max()).sum() < 20:
+        np.testing.assert_array_equal(sum(own), is_large[labels])
     for found, mask in zip(result.objects, own, strict=True):
         y, x = np.nonzero(mask)
         spread = 4 * np.sqrt(np.add([x.var(), y.var()], 1 / 12))
@@ -40,6 +42,13 @@ def test_objects_are_the_parts_of_the_mask(method, index, width, height):
         assert found.center == found.ellipse[:2]
         largest = max(other.area for other in result.objects)
         assert found.score == pytest.approx(result.map[mask].sum() / largest, abs=1 / 255)
+
+
+def test_a_fragment_stays_in_the_mask_but_is_no_object():
+    subject, second, fragment = (np.hypot(X - x, Y - 150) < r for x, r in DISCS)
+    result = gs.Result.from_map(plain(), subject | second | fragment)
+    assert [found.area for found in result.objects] == [subject.sum(), second.sum()]
+    np.testing.assert_array_equal(result.mask(), subject | second | fragment)
 
 
 def test_an_objects_mask_leaves_out_what_reaches_into_its_box():

@@ -74,7 +74,7 @@ class CudaBackend(Launcher, Backend):
     similar_means = features.similar_means
     squares = patches.squares
     join_all = patches.join_all
-    find_pieces = objects.find_pieces
+    find_components = objects.find_components
     draw_masks = objects.draw_masks
     rate_confidence = confidence.rate_confidence
     mean = rows.mean

@@ -39,28 +39,71 @@ DEVICE int* workspace(int* spill, int words) {
 struct Sum { template <class T> DEVICE T operator()(T a, T b) const { return a + b; } };
 struct Least { template <class T> DEVICE T operator()(T a, T b) const { return min(a, b); } };
 struct Greatest { template <class T> DEVICE T operator()(T a, T b) const { return max(a, b); } };
+struct Union { DEVICE u32 operator()(u32 a, u32 b) const { return a | b; } };
 
 // Combines each aligned team of lanes. Every lane gets the same bits, in an order that is fixed.
-template <int team = 32, class T, class Combine>
-DEVICE T warp_reduce(T value, Combine combine) {
+template <int team, class T, class Combine>
+DEVICE T team_reduce(T value, Combine combine) {
 #pragma unroll
   for (int distance = team / 2; distance > 0; distance /= 2)
     value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
   return value;
 }
 
+template <class T, class Combine>
+DEVICE T warp_reduce(T value, Combine combine) { return team_reduce<32>(value, combine); }
+
+#if __CUDA_ARCH__ >= 800  // These GPUs reduce 32-bit integers over a warp in one instruction.
+DEVICE int warp_reduce(int value, Sum) { return __reduce_add_sync(ALL_LANES, value); }
+DEVICE u32 warp_reduce(u32 value, Sum) { return __reduce_add_sync(ALL_LANES, value); }
+DEVICE int warp_reduce(int value, Least) { return __reduce_min_sync(ALL_LANES, value); }
+DEVICE u32 warp_reduce(u32 value, Least) { return __reduce_min_sync(ALL_LANES, value); }
+DEVICE int warp_reduce(int value, Greatest) { return __reduce_max_sync(ALL_LANES, value); }
+DEVICE u32 warp_reduce(u32 value, Greatest) { return __reduce_max_sync(ALL_LANES, value); }
+DEVICE u32 warp_reduce(u32 value, Union) { return __reduce_or_sync(ALL_LANES, value); }
+#endif
+
 // Gives every thread the block's result, and is a barrier.
 template <int threads, class T, class Combine>
 DEVICE T block_reduce(T value, Combine combine) {
-  __shared__ T by_warp[threads / 32];
+  constexpr int warps = threads / 32;
+  static_assert((warps & (warps - 1)) == 0, "the warps' results are reduced as one team");
+  __shared__ T by_warp[warps];
   value = warp_reduce(value, combine);
   if (lane_index() == 0) by_warp[warp_index()] = value;
   __syncthreads();  // every warp has written
-  value = by_warp[0];
-#pragma unroll
-  for (int warp = 1; warp < threads / 32; ++warp) value = combine(value, by_warp[warp]);
+  value = team_reduce<warps>(by_warp[lane_index() % warps], combine);
   __syncthreads();  // every warp has read, so the next call may write
   return value;
+}
+
+// Returns the sum of the values of this lane and of those before it.
+template <class T>
+DEVICE T warp_scan(T value) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const T earlier = __shfl_up_sync(ALL_LANES, value, distance);
+    if (lane_index() >= distance) value += earlier;
+  }
+  return value;
+}
+
+// Returns the sum of the values of this thread and of those before it, and is a barrier.
+template <int threads>
+DEVICE int block_scan(int value) {
+  __shared__ int by_warp[threads / 32];
+  value = warp_scan(value);
+  if (lane_index() == 31) by_warp[warp_index()] = value;
+  __syncthreads();  // every warp has written
+  value += warp_reduce(lane_index() < warp_index() ? by_warp[lane_index()] : 0, Sum());
+  __syncthreads();  // every warp has read, so the next call may write
+  return value;
+}
+
+// Calls `visit(first + k)` for each set bit k, from the lowest.
+template <class Visit>
+DEVICE void for_each_bit(u32 bits, int first, Visit visit) {
+  for (; bits; bits &= bits - 1) visit(first + __ffs(bits) - 1);
 }
 
 DEVICE float squared(float value) { return value * value; }

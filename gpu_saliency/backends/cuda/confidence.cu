@@ -1,6 +1,6 @@
 // How clearly a mask sets a subject apart. A block takes an image; a thread, a sample or a colour.
 #include "common.cuh"
-#include "pieces.cuh"
+#include "objects.cuh"
 
 #define THREADS 256
 
@@ -33,8 +33,8 @@ DEVICE float mean_step(const Sample* samples, bool on_outline) {
   return (float)total / (float)max(block_reduce<THREADS>(count, Sum()), 1);
 }
 
-DEVICE Window around(const Piece& piece, const Layout layout) {
-  const int x0 = piece.box[0], y0 = piece.box[1], x1 = piece.box[2], y1 = piece.box[3];
+DEVICE Window around(const Record& best, const Layout layout) {
+  const int x0 = best.box[0], y0 = best.box[1], x1 = best.box[2], y1 = best.box[3];
   const int across = (x1 - x0) / OUTLINE_MARGIN + 1, down = (y1 - y0) / OUTLINE_MARGIN + 1;
   const int left = max(x0 - across, 0), top = max(y0 - down, 0);
   return {left, top, min(x1 + across, (int)layout.width) - left,
@@ -56,7 +56,7 @@ DEVICE float combine(float outline_step, float mean_step, float distinctness, fl
 
 template <class Pixel>
 DEVICE void rate(const u8* __restrict__ pixels, const Layout* layouts, const Window* windows,
-                 const Pixel* __restrict__ maps, const int* levels, const Piece* pieces,
+                 const Pixel* __restrict__ maps, const int* levels, const Record* records,
                  int capacity, float* confidences) {
   __shared__ Sample scene[SCENE_SAMPLES * SCENE_SAMPLES];
   __shared__ Sample near[OUTLINE_SAMPLES * OUTLINE_SAMPLES];
@@ -66,7 +66,7 @@ DEVICE void rate(const u8* __restrict__ pixels, const Layout* layouts, const Win
   const int image = blockIdx.x, level = levels[image];
   const Layout layout = layouts[image];
   const u8* rgb = pixels + 3 * layout.first;
-  const Window window = windows[image], best = around(pieces[image * capacity], layout);
+  const Window window = windows[image], best = around(records[image * capacity], layout);
   sample<SCENE_SAMPLES>(rgb, maps + layout.first, layout.width, level, window, scene);
   sample<OUTLINE_SAMPLES>(rgb, maps + layout.first, layout.width, level, best, near);
   for (int color = threadIdx.x; color < COLORS; color += THREADS)
@@ -116,14 +116,14 @@ DEVICE void rate(const u8* __restrict__ pixels, const Layout* layouts, const Win
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 rate_confidence_uint8(const u8* __restrict__ pixels, const Layout* layouts, const Window* windows,
-                      const u8* __restrict__ maps, const int* levels, const Piece* pieces,
+                      const u8* __restrict__ maps, const int* levels, const Record* records,
                       int capacity, float* confidences) {
-  rate(pixels, layouts, windows, maps, levels, pieces, capacity, confidences);
+  rate(pixels, layouts, windows, maps, levels, records, capacity, confidences);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 rate_confidence_float32(const u8* __restrict__ pixels, const Layout* layouts, const Window* windows,
-                        const float* __restrict__ maps, const int* levels, const Piece* pieces,
+                        const float* __restrict__ maps, const int* levels, const Record* records,
                         int capacity, float* confidences) {
-  rate(pixels, layouts, windows, maps, levels, pieces, capacity, confidences);
+  rate(pixels, layouts, windows, maps, levels, records, capacity, confidences);
 }

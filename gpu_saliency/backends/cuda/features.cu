@@ -49,7 +49,7 @@ weigh_features(const int* __restrict__ starts, const short* __restrict__ neighbo
       weights[edge] = weight, degree += weight;
     }
   }
-  degree = warp_reduce<TEAM>(degree, Sum());
+  degree = team_reduce<TEAM>(degree, Sum());
   if (node < nodes && member == 0) degrees[image * nodes + node] = degree;
 }
 
@@ -72,10 +72,10 @@ similar_means(const float* __restrict__ features, const float* __restrict__ valu
         if (row < rows_left) sums[row] += weight * values[row * nodes + other];
     }
   }
-  total = warp_reduce<TEAM>(total, Sum());
+  total = team_reduce<TEAM>(total, Sum());
 #pragma unroll
   for (int row = 0; row < ROWS; ++row) {
-    const float sum = warp_reduce<TEAM>(sums[row], Sum());
+    const float sum = team_reduce<TEAM>(sums[row], Sum());
     if (node < nodes && member == 0 && row < rows_left)
       means[row * nodes + node] = total > 0 ? sum / total : 0;
   }

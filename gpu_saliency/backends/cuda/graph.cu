@@ -14,11 +14,6 @@ DEVICE float color_distance(const float* __restrict__ colors, int depth, int nod
   return sqrtf(sum);
 }
 
-template <class Visit>
-DEVICE void for_each_bit(u32 bits, int first, Visit visit) {
-  for (; bits; bits &= bits - 1) visit(first + __ffs(bits) - 1);
-}
-
 // Touching superpixels as a matrix of bits, with those on the border joined if `border` has any.
 struct Joined {
   const u32 *touching, *border;
@@ -149,7 +144,7 @@ weigh(const int* __restrict__ starts, const float* __restrict__ lengths, const f
       weights[edge] = weight, degree += weight;
     }
   }
-  degree = warp_reduce<TEAM>(degree, Sum());
+  degree = team_reduce<TEAM>(degree, Sum());
   if (node < nodes && member == 0) degrees[image * nodes + node] = degree;
 }
 
@@ -169,6 +164,6 @@ contrast(const float* __restrict__ colors, const float* __restrict__ positions,
              weights[row * nodes + other];
     }
   }
-  sum = warp_reduce<TEAM>(sum, Sum());
+  sum = team_reduce<TEAM>(sum, Sum());
   if (node < nodes && member == 0) sums[row * nodes + node] = sum;
 }

@@ -50,11 +50,15 @@ def _numbers(module: ModuleType) -> dict[str, Any]:
     }
 
 
-def _definitions(stem: str) -> str:
-    """Make macros of the numbers that all kernels share, and of any in backends/STEM.py."""
+def _definitions(source: str) -> str:
+    """Make macros of the numbers that all kernels share.
+
+    A source that is or includes NAME.cu or NAME.cuh also gets those of any backends/NAME.py.
+    """
     values = _numbers(constants) | _numbers(depth)
-    if find_spec(own_module := f"gpu_saliency.backends.{stem}"):
-        values |= _numbers(import_module(own_module))
+    for stem in re.findall(r'^#line 1 "(\w+)', source, re.MULTILINE):
+        if find_spec(module := f"gpu_saliency.backends.{stem}"):
+            values |= _numbers(import_module(module))
     values["FLOAT_SLACK"] = FLOAT_SLACK
     for flags in (Side, Status):
         values |= {f"{flags.__name__.upper()}_{flag.name}": flag for flag in flags}
@@ -72,7 +76,8 @@ def _inlined(name: str) -> str:
 
 @functools.cache
 def read_source(stem: str) -> str:
-    return _definitions(stem) + _inlined(f"{stem}.cu")
+    source = _inlined(f"{stem}.cu")
+    return _definitions(source) + source
 
 
 def can_spill(stem: str) -> bool:

@@ -1,280 +1,158 @@
-// From painted maps to their masks and the masks' pieces. A block takes one image after another,
-// so that the workspace, 4 bytes a pixel for the worst mask, does not grow with the batch.
+// Ranks, measures and draws the components that labels.cu has found: numpy/objects.py.
 #include "common.cuh"
-
-#define THREADS 512
-#define WARPS (THREADS / 32)
-#define WORDS_AHEAD 8
-#define ALL_PIECES -1
-
-#include "pieces.cuh"
+#include "objects.cuh"
 #include "runs.cuh"
 
-struct Rule { int lenient, highest_level, speck_ratio; };
+#define SHORT_RUN 4
 
-// Chooses the lowest level to mark by Otsu's rule. A thread takes a sample, and then a level.
-template <class Pixel>
-DEVICE int mask_level(const Pixel* __restrict__ map, int width, int height, const Rule rule) {
-  __shared__ int counts[256];
-  const int own = threadIdx.x;
-  if (own < 256) counts[own] = 0;
-  __syncthreads();  // the counts are clear
-
-  const int columns = min(width, LEVEL_SAMPLES), rows = min(height, LEVEL_SAMPLES);
-  int peak = 0;
-  for (int i = own; i < columns * rows; i += THREADS) {
-    const i64 y = sample_place(i / columns, height, rows);
-    const int level = level_of(map[y * width + sample_place(i % columns, width, columns)]);
-    atomicAdd(counts + level, 1);
-    peak = max(peak, level);
-  }
-  if (!__syncthreads_or(peak == 255)) {  // also: the counts are whole
-#pragma unroll 8
-    for (i64 i = own; i < (i64)width * height; i += THREADS) peak = max(peak, level_of(map[i]));
-  }
-  peak = block_reduce<THREADS>(peak, Greatest());
-
-  const int total = columns * rows + 1;
-  int below = 0, moment = 0, mass = 0;  // the first two up to this thread's level
-  for (int level = 0; level < 256 && own < 256; ++level) {
-    const int count = counts[level] + (level == peak);
-    mass += count * level;
-    if (level <= own) below += count, moment = mass;
-  }
-  const i64 pull = (i64)mass * below - (i64)moment * total;
-  const i64 separation = pull * ((pull << 16) / max(below * (total - below), 1));
-  const i64 most = block_reduce<THREADS>(separation, Greatest());
-  const int first = block_reduce<THREADS>(separation == most ? own : 255, Least());
-  const int last = block_reduce<THREADS>(separation == most ? own : 0, Greatest());
-  int split = max(most ? (first + last) / 2 : 0, peak * LEAST_LEVEL / 100);
-  if (rule.lenient) {
-    const int unmarked = block_reduce<THREADS>(own == split ? below : 0, Sum());
-    const int faint = block_reduce<THREADS>(own == split / 2 ? below : 0, Sum());
-    const int above = max(max(total - unmarked, total * LEAST_ABOVE / 100), 1);
-    const int valley = 100 * (unmarked - faint) / above;
-    const int grading = min(max(valley - CRISP_VALLEY, 0), GRADED_VALLEY);
-    mass = block_reduce<THREADS>(mass, Greatest());
-    const int lowest = max(LENIENT_LEVEL * mass / total, LEAST_LENIENT_LEVEL * peak) / 100;
-    split -= max(split - lowest, 0) * grading / GRADED_VALLEY;
-  }
-  return min(split + 1, rule.highest_level);
-}
-
-// A warp reads a row, and a thread then joins the corners of a word. The nodes are not yet in use,
-// so they hold the bits in between.
-template <class Pixel>
-DEVICE void mark(const Pixel* __restrict__ map, int level, const Mask& mask) {
-  u32* marked = (u32*)mask.nodes;
-  const int words = mask.words();
-  for (int y = warp_index(); y < mask.height; y += WARPS)
-    for (int first = 0; first < words; first += WORDS_AHEAD) {
-      Pixel values[WORDS_AHEAD];  // loaded together, so that their waits overlap
+// Returns the sum of `visit(pixel)` over each lane's run. The whole warp takes the long runs in
+// turn, so that their accesses are coalesced.
+template <class Visit>
+DEVICE u32 sum_over_run(const Mask& mask, bool exists, const Run run, Visit visit) {
+  const u32 first = (u32)run.y * mask.width + run.start, length = exists ? run.stop - run.start : 0;
+  u32 own = 0;
 #pragma unroll
-      for (int i = 0; i < WORDS_AHEAD; ++i) {
-        const int x = 32 * (first + i) + lane_index();
-        values[i] = x < mask.width ? map[(i64)y * mask.width + x] : 0;
-      }
-#pragma unroll
-      for (int i = 0; i < WORDS_AHEAD; ++i) {
-        if (first + i >= words) break;
-        const u32 bits = __ballot_sync(ALL_LANES, level_of(values[i]) >= level);
-        if (lane_index() == 0) marked[y * words + first + i] = bits;
-      }
-    }
-  __syncthreads();  // the row below is there
-
-  for (int i = threadIdx.x; i < words * mask.height; i += THREADS) {
-    u32 joined = 0;
-    if (i + words < words * mask.height) {
-      const auto above_a_gap = [&](int word) { return marked[word] & ~marked[word + words]; };
-      const u32 left = i % words ? above_a_gap(i - 1) : 0;
-      const u32 right = (i + 1) % words ? above_a_gap(i + 1) : 0, here = above_a_gap(i);
-      joined = marked[i + words] & (here << 1 | left >> 31 | here >> 1 | right << 31);
-    }
-    mask.bits[i] = marked[i] | joined;
-  }
-  __syncthreads();  // the bits are whole, and the nodes free
+  for (u32 i = 0; i < SHORT_RUN; ++i)
+    if (i < length) own += visit(first + i);
+  for_each_bit(__ballot_sync(ALL_LANES, length > SHORT_RUN), 0, [&](int lane) {
+    const u32 end = __shfl_sync(ALL_LANES, first + length, lane);
+    u32 sum = 0;
+#pragma unroll 2
+    for (u32 i = __shfl_sync(ALL_LANES, first + SHORT_RUN, lane) + lane_index(); i < end; i += 32)
+      sum += visit(i);
+    sum = warp_reduce(sum, Sum());
+    if (lane_index() == lane) own += sum;
+  });
+  return own;
 }
 
-// Keeps the parts that follow each other closely in a row, three at a time.
-DEVICE void keep_letters(const Mask& mask, int y, i64 legible) {
-  int before = -1, middle = -1, last_gap = 0, stop = 0;
-  EACH_RUN(run, mask, y) {
-    const int part = mask.part(run.number), gap = run.start - stop;
-    const i64 area = mask.weight(part);
-    if (area < legible) continue;
-    stop = run.stop;
-    if (part == middle) continue;
-    if (before >= 0) {
-      const i64 one = mask.weight(before), other = mask.weight(middle), widest = max(gap, last_gap);
-      const i64 most = max(max(one, other), area), least = min(min(one, other), area);
-      const bool alike = mask.flip || most <= LETTER_RATIO * least;
-      if (alike && widest * widest <= LETTER_SPACING * least) {
-        atomicOr(mask.nodes + before, KEPT);
-        atomicOr(mask.nodes + middle, KEPT);
-        atomicOr(mask.nodes + part, KEPT);
-      }
-    }
-    before = middle, middle = part, last_gap = gap;
-  }
+// A thread for each run. Each root gets an entry of `components`.
+extern "C" __global__ void __launch_bounds__(THREADS)
+number_components(const Layout* layouts, Totals* totals, u64* tables, i64 table_words) {
+  const Mask mask(layouts, totals, tables, table_words);
+  mask.for_each_run(true, [&](u32 number, Run) {
+    if (number == Mask::NO_RUN || mask.flatten(number) != number) return;
+    const u32 index = mask.areas[number] = atomicAdd(&mask.totals->components, 1u);
+    mask.components[index] = {0, ~0u, -1};
+  });
 }
 
-// Erases the small parts, and returns the area of the largest piece, which holes are given.
-DEVICE i64 sift(const Mask& mask, int ratio, i64 largest) {
-  find_parts(mask, [](const Run& run, int) { return run.stop - run.start; });
-  if (!mask.flip) {
-    EACH_OWN_ROW(y, mask) EACH_RUN(run, mask, y)
-      if (mask.node(run.number) & ROOT) largest = max(largest, (i64)mask.weight(run.number));
-    largest = block_reduce<THREADS>(largest, Greatest());
-  }
-  const i64 doubtful = largest / ratio;
-  int dust = 0, excess = 0;
-  EACH_OWN_ROW(y, mask) EACH_RUN(run, mask, y) {
-    if (!(mask.node(run.number) & ROOT)) continue;
-    const i64 area = mask.weight(run.number);
-    dust += area < doubtful, excess += area < LEAST_LETTER ? 1 : -1;
-  }
-  dust = block_reduce<THREADS>(dust, Sum()), excess = block_reduce<THREADS>(excess, Sum());
-  const i64 grain = (int)__fsqrt_rn((float)largest) / GRAIN_RATIO;
-  const i64 limit = max(grain, min((i64)DUST_GAIN * dust, doubtful));
-  const i64 legible = max(limit / LETTER_RATIO, (i64)max(excess / CRUMBS_PER_PIXEL, LEAST_LETTER));
+DEVICE u32 component_of(const Mask& mask, u32 number) { return mask.areas[mask.parents[number]]; }
 
-  EACH_OWN_ROW(y, mask) keep_letters(mask, y, legible);
-  __syncthreads();  // the letters are known
-  int lead = 0;  // of letters over the other parts
-  EACH_OWN_ROW(y, mask) EACH_RUN(run, mask, y)
-    if (mask.node(run.number) & ROOT) lead += mask.node(run.number) & KEPT ? 1 : -1;
-  const bool is_print = block_reduce<THREADS>(lead, Sum()) > 0 && !mask.flip;
-  const i64 least = is_print ? min(limit, legible) : limit;
-  EACH_OWN_ROW(y, mask) EACH_RUN(run, mask, y) {
-    const int part = mask.part(run.number);
-    if ((i64)mask.weight(part) < least && !(mask.node(part) & KEPT)) run.erase();
-  }
-  __syncthreads();  // the nodes are free
-  return largest;
-}
-
-struct Choice { i64 mass; int root; };  // a mass of 0 is no piece
-
-// Returns the piece that comes after `last`, by falling mass and then by rising number.
-DEVICE Choice next_piece(const Mask& mask, const Choice last) {
-  Choice best = {0, LARGEST_INT};
-  EACH_OWN_ROW(y, mask) EACH_RUN(run, mask, y) {
-    const u64 node = mask.nodes[run.number];
-    if (!(node & ROOT)) continue;
-    const i64 mass = node - ROOT;
-    const bool is_later = mass < last.mass || (mass == last.mass && run.number > last.root);
-    if (is_later && mass > best.mass) best = {mass, run.number};
-  }
-  const i64 mass = block_reduce<THREADS>(best.mass, Greatest());
-  return {mass, block_reduce<THREADS>(best.mass == mass ? best.root : LARGEST_INT, Least())};
-}
-
-// Measures a piece along x or y. The sums are exact, and small once they are taken from the mean.
-DEVICE void measure(const Mask& mask, const Choice choice, int axis, Piece* piece) {
-  i64 area = 0, sum = 0, squares = 0;
-  int low = LARGEST_INT, high = 0;
-  EACH_OWN_ROW(y, mask) EACH_RUN(run, mask, y) {
-    if (!mask.settled_in(run.number, choice.root)) continue;
-    const int start = axis ? y : run.start, stop = axis ? y + 1 : run.stop;
-    const i64 length = run.stop - run.start, ends = start + stop - 1, span = stop - start;
-    area += length, sum += length * ends / 2;
-    squares += length * (3 * ends * ends + span * span - 1) / 12;
-    low = min(low, start), high = max(high, stop);
-  }
-  area = block_reduce<THREADS>(area, Sum()), sum = block_reduce<THREADS>(sum, Sum());
-  squares = block_reduce<THREADS>(squares, Sum());
-  low = block_reduce<THREADS>(low, Least()), high = block_reduce<THREADS>(high, Greatest());
-  if (threadIdx.x) return;
-  const i64 whole = sum / area, rest = sum - whole * area;
-  const float fraction = (float)rest / (float)area;
-  const float variance = (float)(squares - whole * (sum + rest)) / (float)area - squared(fraction);
-  piece->area = area, piece->mass = (float)choice.mass / 255.0f;
-  piece->box[axis] = low, piece->box[2 + axis] = high;
-  piece->center[axis] = (float)whole + (fraction + 0.5f);
-  piece->spread[axis] = sqrtf(variance + 1.0f / 12);
-}
-
-// A warp writes a row.
-DEVICE void draw(const Mask& mask, u8* __restrict__ drawn) {
-  for (int y = warp_index(); y < mask.height; y += WARPS)
-    for (int x = lane_index(); x < mask.width; x += 32)
-      drawn[(i64)y * mask.width + x] = mask.row(y)[x / 32] >> x % 32 & 1;
-}
-
-// The nodes that an image may need, and after them its bits, in 64-bit words. As in objects.py.
-DEVICE i64 room_for(const Layout layout) {
-  return layout.height * ((layout.width + 1) / 2 + (layout.width + 63) / 64);
-}
-
-// Each block has the room that the largest of its images needs, after that of the blocks before it.
-DEVICE i64 room_before(const Layout* layouts, int images) {
-  i64 before = 0;
-  for (int block = threadIdx.x; block < (int)blockIdx.x; block += THREADS) {
-    i64 room = 0;
-    for (int image = block; image < images; image += gridDim.x)
-      room = max(room, room_for(layouts[image]));
-    before += room;
-  }
-  return block_reduce<THREADS>(before, Sum());
-}
-
-// Fills `levels` and `pieces`, or else draws `masks`: of the piece of one rank, or of ALL_PIECES.
+// A thread for each run.
 template <class Pixel>
-DEVICE void segment(const Pixel* __restrict__ maps, const Layout* layouts, int images,
-                    const Rule rule, u64* room, int* levels, Piece* pieces, int rank, u8* masks) {
-  room += room_before(layouts, images);
-  for (int image = blockIdx.x; image < images; image += gridDim.x) {
-    const Layout layout = layouts[image];
-    const Pixel* map = maps + layout.first;
-    Mask mask = {nullptr, room, (int)layout.width, (int)layout.height, 0};
-    mask.bits = (u32*)(room + layout.height * mask.most_runs());
-
-    const int level = mask_level(map, mask.width, mask.height, rule);
-    if (levels && threadIdx.x == 0) levels[image] = level;
-    mark(map, level, mask);
-    i64 largest = 0;
-#pragma unroll 1
-    for (int holes = 0; holes < 2; ++holes, mask.flip = ~mask.flip)
-      largest = sift(mask, holes ? PINHOLE_RATIO : rule.speck_ratio, largest);
-
-    if (pieces || rank != ALL_PIECES) {
-      find_parts(mask, [&](const Run& run, int y) {
-        int sum = 0;
-#pragma unroll 4
-        for (int x = run.start; x < run.stop; ++x) sum += level_of(map[(i64)y * mask.width + x]);
-        return sum;
-      });
-      Choice choice = {(i64)KEPT, 0};
-      for (int place = 0; place < (pieces ? MOST_PIECES : rank + 1) && choice.mass; ++place) {
-        choice = next_piece(mask, choice);
-#pragma unroll 1
-        for (int axis = 0; axis < 2 && pieces && choice.mass; ++axis)
-          measure(mask, choice, axis, pieces + (i64)image * MOST_PIECES + place);
-      }
-      if (masks) {
-        EACH_OWN_ROW(y, mask) EACH_RUN(run, mask, y)
-          if (!mask.settled_in(run.number, choice.root)) run.erase();
-        __syncthreads();  // only the chosen piece is left
-      }
-    }
-    if (masks) draw(mask, masks + layout.first);
-    // The barriers of the next image's mask_level come before its first write to the room.
-  }
+DEVICE void add_masses(const Pixel* __restrict__ map, const Mask mask) {
+  mask.for_each_run(true, [&](u32 number, const Run run) {
+    const bool exists = number != Mask::NO_RUN;
+    const u32 own = sum_over_run(mask, exists, run, [&](u32 i) { return level_of(map[i]); });
+    for_each_key(exists, exists ? component_of(mask, number) : 0, [&](u32 index, bool is_member) {
+      const u32 mass = warp_reduce(is_member ? own : 0, Sum());
+      const u32 position = warp_reduce(is_member ? (u32)run.y << 16 | run.start : ~0u, Least());
+      if (lane_index() != 0) return;
+      atomicAdd(&mask.components[index].mass, (u64)mass);
+      atomicMin(&mask.components[index].position, position);
+    });
+  });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-segment_uint8(const u8* __restrict__ maps, const Layout* layouts, int images, int lenient,
-              int highest_level, int speck_ratio, u64* room, int* levels, Piece* pieces, int rank,
-              u8* masks) {
-  segment(maps, layouts, images, {lenient, highest_level, speck_ratio}, room, levels, pieces, rank,
-          masks);
+add_masses_uint8(const Layout* layouts, Totals* totals, u64* tables, i64 table_words,
+                 const u8* __restrict__ maps) {
+  add_masses(maps + layouts[blockIdx.y].first, {layouts, totals, tables, table_words});
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-segment_float32(const float* __restrict__ maps, const Layout* layouts, int images, int lenient,
-                int highest_level, int speck_ratio, u64* room, int* levels, Piece* pieces, int rank,
-                u8* masks) {
-  segment(maps, layouts, images, {lenient, highest_level, speck_ratio}, room, levels, pieces, rank,
-          masks);
+add_masses_float32(const Layout* layouts, Totals* totals, u64* tables, i64 table_words,
+                   const float* __restrict__ maps) {
+  add_masses(maps + layouts[blockIdx.y].first, {layouts, totals, tables, table_words});
+}
+
+// Exact sums over a component's pixels, along x and along y. All start as zeros, so the lowest
+// coordinate is kept as the greatest of its complement.
+struct Moments { u64 area, mass, sums[2], squares[2]; u32 low_complement[2], high[2]; };
+
+// A block for each image. Each round gives the next rank to the heaviest component without one.
+extern "C" __global__ void __launch_bounds__(THREADS)
+rank_components(const Layout* layouts, Totals* totals, u64* tables, i64 table_words,
+                Moments* moments) {
+  const Mask mask(layouts, totals, tables, table_words);
+  const u32 count = mask.totals->components;
+  for (int rank = 0; rank < min(count, (u32)MOST_COMPONENTS); ++rank) {
+    Component best = {0, ~0u, -1};
+    u32 best_index = 0;
+    // A thread always has the same entries, so it reads no rank that another has written.
+    for (u32 index = threadIdx.x; index < count; index += THREADS) {
+      const Component other = mask.components[index];
+      const bool wins = other.mass == best.mass ? other.position < best.position
+                                                : other.mass > best.mass;
+      if (other.rank < 0 && wins) best = other, best_index = index;
+    }
+    const u64 mass = block_reduce<THREADS>(best.mass, Greatest());
+    if (best.position == block_reduce<THREADS>(best.mass == mass ? best.position : ~0u, Least())) {
+      mask.components[best_index].rank = rank;
+      moments[blockIdx.y * MOST_COMPONENTS + rank].mass = mass;
+    }
+  }
+}
+
+// A thread for each run.
+extern "C" __global__ void __launch_bounds__(THREADS)
+add_moments(const Layout* layouts, Totals* totals, u64* tables, i64 table_words, Moments* moments) {
+  const Mask mask(layouts, totals, tables, table_words);
+  mask.for_each_run(true, [&](u32 number, const Run run) {
+    const int rank = number == Mask::NO_RUN ? -1 : mask.components[component_of(mask, number)].rank;
+    for_each_key(rank >= 0, rank, [&](u32 current, bool is_member) {
+      Moments& total = moments[blockIdx.y * MOST_COMPONENTS + current];
+      const u32 length = is_member ? run.stop - run.start : 0, area = warp_reduce(length, Sum());
+      if (lane_index() == 0) atomicAdd(&total.area, (u64)area);
+#pragma unroll
+      for (int axis = 0; axis < 2; ++axis) {
+        const u32 start = axis ? run.y : run.start, stop = axis ? run.y + 1 : run.stop;
+        const u64 ends = start + stop - 1, span = stop - start;
+        const u64 sum = warp_reduce(length * ends / 2, Sum());
+        const u64 squares = warp_reduce(length * (3 * ends * ends + span * span - 1) / 12, Sum());
+        const u32 low_complement = warp_reduce(is_member ? ~start : 0, Greatest());
+        const u32 high = warp_reduce(is_member ? stop : 0, Greatest());
+        if (lane_index() != 0) continue;
+        atomicAdd(total.sums + axis, sum), atomicAdd(total.squares + axis, squares);
+        atomicMax(total.low_complement + axis, low_complement), atomicMax(total.high + axis, high);
+      }
+    });
+  });
+}
+
+// A block for each image, and a thread for each rank. The variance is taken about a whole number
+// near the mean while the sums are still integers, so that nothing cancels in floating point.
+extern "C" __global__ void __launch_bounds__(MOST_COMPONENTS)
+write_records(const Moments* moments, Record* records) {
+  const Moments total = moments[blockIdx.x * MOST_COMPONENTS + threadIdx.x];
+  Record record = {(u32)total.area, {}, (float)total.mass / 255.0f, {}, {}};
+#pragma unroll
+  for (int axis = 0; axis < 2; ++axis) {
+    if (total.area == 0) break;
+    const u64 sum = total.sums[axis], whole = sum / total.area, rest = sum - whole * total.area;
+    const float area = (float)total.area, fraction = (float)rest / area;
+    const float about_whole = (float)(total.squares[axis] - whole * (sum + rest)) / area;
+    record.box[axis] = ~total.low_complement[axis], record.box[2 + axis] = total.high[axis];
+    record.center[axis] = (float)whole + (fraction + 0.5f);
+    record.spread[axis] = sqrtf(about_whole - squared(fraction) + 1.0f / 12);
+  }
+  records[blockIdx.x * MOST_COMPONENTS + threadIdx.x] = record;
+}
+
+// A thread for each run. It draws on zeros: every marked run, or with `ranks` of 0 or more, those
+// of the components whose ranks are its set bits.
+extern "C" __global__ void __launch_bounds__(THREADS)
+draw_runs(const Layout* layouts, Totals* totals, u64* tables, i64 table_words, int ranks,
+          u8* __restrict__ masks) {
+  const Mask mask(layouts, totals, tables, table_words);
+  masks += layouts[blockIdx.y].first;
+  mask.for_each_run(true, [&](u32 number, const Run run) {
+    bool is_drawn = number != Mask::NO_RUN;
+    if (is_drawn && ranks >= 0) {
+      const int rank = mask.components[component_of(mask, number)].rank;
+      is_drawn = rank >= 0 && ranks >> rank & 1;
+    }
+    sum_over_run(mask, is_drawn, run, [&](u32 i) { return masks[i] = 1, 0; });
+  });
 }

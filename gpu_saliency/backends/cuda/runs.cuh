@@ -1,106 +1,86 @@
-// A mask as rows of bits, its runs of equal bits, and the parts that runs with a common side make.
-// A thread takes whole rows: y = threadIdx.x, and every THREADS-th after it.
+// A mask as runs, and their connected components as a union-find forest. In every kernel that
+// takes a `Mask`, blockIdx.y is the image, and all the blocks along x share its work.
 
-#define EACH_OWN_ROW(y, mask) for (int y = threadIdx.x; y < (mask).height; y += THREADS)
-#define EACH_RUN(run, mask, y) for (Run run(mask, y); run.next();)
+#define THREADS 256
 
-// A run's node holds its parent's number. The first run of a part is its root, whose node holds
-// these flags and the part's weight once the part is whole.
-#define ROOT (1ull << 63)
-#define KEPT (1ull << 62)
+// The longest stretch of marked or of unmarked pixels in a row. Runs of both kinds are listed, so
+// that a speck or a hole is removed by flipping `marked`.
+struct __align__(8) Run { u16 y, start, stop, marked; };
+// A row's runs have consecutive numbers, from left to right. The rows are in no order.
+struct Row { u32 first, count; };
+// `position` is that of the first pixel in scan order. `rank` is -1 if it is not among the best.
+struct Component { u64 mass; u32 position; int rank; };
+// The components of one kind. Bit k of `octaves` is set if one's area is in octave k.
+struct Census { int tiny_surplus; u32 octaves; };
+// One image's totals, which start as zeros. `census` is indexed by `marked`.
+struct Totals { u32 peak, runs, components, largest; Census census[2]; };
 
+// One image's tables, which objects.py allocates as 64-bit words.
 struct Mask {
-  u32* bits;  // rows of `words`; the bits past the width are 0
-  u64* nodes;  // rows of `most_runs`
   int width, height;
-  u32 flip;  // all ones if the runs are those of the unmarked pixels
+  Totals* totals;
+  Run* runs;
+  u32* parents;  // A root is its own parent, and every other parent is less than its child.
+  u32* areas;    // Of roots only. `number_components` replaces each by an index of `components`.
+  Row* rows;
+  Component* components;
+  u32* bits;  // the thresholded map, in rows of `words`
+
+  DEVICE Mask(const Layout* layouts, Totals* all_totals, u64* tables, i64 table_words)
+      : width(layouts[blockIdx.y].width), height(layouts[blockIdx.y].height),
+        totals(all_totals + blockIdx.y) {
+    const u64 most_runs = (u64)(u32)width * (u32)height;
+    runs = (Run*)(tables + blockIdx.y * table_words);
+    parents = (u32*)(runs + most_runs), areas = parents + most_runs;
+    rows = (Row*)(areas + most_runs);
+    components = (Component*)(rows + height);
+    bits = (u32*)(components + (u32)(width + 1) / 2 * ((u32)(height + 1) / 2));
+  }
 
   DEVICE int words() const { return (width + 31) / 32; }
-  DEVICE int most_runs() const { return (width + 1) / 2; }
-  DEVICE u32* row(int y) const { return bits + y * words(); }
-  // Other threads may be changing a node, but never in a way that misleads this one.
-  DEVICE u64 node(int number) const { return ((volatile u64*)nodes)[number]; }
-  DEVICE u64 weight(int root) const { return node(root) & (KEPT - 1); }
-  DEVICE int part(int number) const {
-    const u64 parent = node(number);
-    return parent & ROOT ? number : (int)parent;
-  }
-  // Once no thread changes a node, plain loads will do, which the cache can serve.
-  DEVICE bool settled_in(int number, int root) const {
-    return number == root || nodes[number] == (u64)root;
-  }
-};
 
-// Walks along one row.
-struct Run {
-  u32* row;
-  int width, number, start, stop = 0;
-  u32 flip;
-
-  DEVICE Run(const Mask& mask, int y)
-      : row(mask.row(y)), width(mask.width), number(y * mask.most_runs() - 1), flip(mask.flip) {}
-
-  DEVICE int first_from(int x, u32 unwanted) const {
-    for (; x < width; x = (x | 31) + 1)
-      if (const u32 wanted = (row[x / 32] ^ unwanted) >> x % 32)
-        return min(x + __ffs(wanted) - 1, width);
-    return width;
-  }
-
-  DEVICE bool next() {
-    start = first_from(stop, flip), stop = first_from(start, ~flip), ++number;
-    return start < width;
-  }
-
-  DEVICE void erase() const {
-    for (int word = start / 32; 32 * word < stop; ++word)
-      row[word] ^= ALL_LANES << max(start - 32 * word, 0) &
-                   ALL_LANES >> max(32 * word + 32 - stop, 0);
-  }
-};
-
-// A parent always has a lower number than its child, so every step towards the root is safe.
-DEVICE int find_root(const Mask& mask, int number) {
-  for (int parent = mask.part(number); parent != number;) {
-    const int grandparent = mask.part(parent);
-    if (grandparent != parent) atomicMin(mask.nodes + number, (u64)grandparent);
-    number = parent, parent = grandparent;
-  }
-  return number;
-}
-
-DEVICE void unite(const Mask& mask, int one, int other) {
-  while ((one = find_root(mask, one)) != (other = find_root(mask, other))) {
-    const int low = min(one, other), high = max(one, other);
-    // If another thread gave `high` a parent first, this one is tried again.
-    if (atomicCAS(mask.nodes + high, (u64)high, (u64)low) == high) return;
-  }
-}
-
-// Finds the parts, and gives each root the sum of `weigh(run, y)` over its runs. Is a barrier.
-template <class Weigh>
-DEVICE void find_parts(const Mask& mask, Weigh weigh) {
-  EACH_OWN_ROW(y, mask) EACH_RUN(run, mask, y) mask.nodes[run.number] = run.number;
-  __syncthreads();  // all rows and nodes are written
-
-  EACH_OWN_ROW(y, mask) {
-    if (y == 0) continue;
-    Run run(mask, y), above(mask, y - 1);
-    for (bool more = run.next() && above.next(); more;) {
-      if (run.start < above.stop && above.start < run.stop) unite(mask, run.number, above.number);
-      more = run.stop < above.stop ? run.next() : above.next();
+  // Calls `visit(number, run)` with whole warps, so that it may use their collectives. `number` is
+  // NO_RUN in the lanes that have no run of the wanted kind.
+  static constexpr u32 NO_RUN = ~0u;
+  template <class Visit>
+  DEVICE void for_each_run(int marked, Visit visit) const {
+    const u32 count = totals->runs;
+    for (u64 first = blockIdx.x * THREADS + 32 * warp_index(); first < count;
+         first += gridDim.x * THREADS) {
+      const u32 number = (u32)first + lane_index();
+      const Run run = number < count ? runs[number] : Run{};
+      visit(number < count && run.marked == marked ? number : NO_RUN, run);
     }
   }
-  __syncthreads();  // the roots are final
 
-  EACH_OWN_ROW(y, mask) EACH_RUN(run, mask, y) {
-    const int root = find_root(mask, run.number);
-    if (root == run.number) atomicExch(mask.nodes + root, ROOT);
-    else atomicMin(mask.nodes + run.number, (u64)root);
+  // Other threads may be lowering parents. Whichever value this one reads is still an ancestor.
+  DEVICE u32 parent(u32 number) const { return ((volatile u32*)parents)[number]; }
+
+  DEVICE u32 find_root(u32 number) const {
+    for (u32 above = parent(number); above != number;) {
+      const u32 next = parent(above);
+      if (next != above) atomicMin(parents + number, next);  // shortens the next search
+      number = above, above = next;
+    }
+    return number;
   }
-  __syncthreads();  // each node is a root or points at one
 
-  EACH_OWN_ROW(y, mask) EACH_RUN(run, mask, y)
-    atomicAdd(mask.nodes + mask.part(run.number), (u64)weigh(run, y));
-  __syncthreads();  // the weights are whole
+  // Once the roots are final, this lets later kernels read a run's root from `parents`.
+  DEVICE u32 flatten(u32 number) const {
+    const u32 root = find_root(number);
+    atomicMin(parents + number, root);
+    return root;
+  }
+};
+
+// Calls `visit(key, is_member)` with the whole warp, once for each distinct key of the lanes that
+// have one. A component then gets one atomic update from a warp, and not one from each run.
+template <class Visit>
+DEVICE void for_each_key(bool has_key, u32 key, Visit visit) {
+  for (u32 waiting = __ballot_sync(ALL_LANES, has_key); waiting;) {
+    const u32 current = __shfl_sync(ALL_LANES, key, __ffs(waiting) - 1);
+    const bool is_member = has_key && key == current;
+    visit(current, is_member);
+    waiting &= ~__ballot_sync(ALL_LANES, is_member);
+  }
 }

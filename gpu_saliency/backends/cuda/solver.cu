@@ -31,7 +31,7 @@ DEVICE float multiply(const int* __restrict__ starts, const short* __restrict__ 
       for (int i = 0; i < 3 * TEAM; i += TEAM)
         if (i < left) sum += weight[i] * direction[other[i]];
     }
-    sum = warp_reduce<TEAM>(sum, Sum());
+    sum = team_reduce<TEAM>(sum, Sum());
     if (node < nodes && member == 0) {
       const float own = direction[node], result = *diagonal * own - coupling * sum;
       product[node] = result, curvature += own * result;

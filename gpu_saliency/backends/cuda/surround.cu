@@ -2,7 +2,7 @@
 // A block for each channel of each image, which holds the whole plane.
 #include "common.cuh"
 
-#define THREADS 192
+#define THREADS 256
 
 // A 16-bit cell holds three 5-bit levels, so that one access serves both polarities: the pixel's
 // own, and the nearest that the border has reached from below and from above.

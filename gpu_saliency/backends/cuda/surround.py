@@ -12,7 +12,7 @@ def surroundedness(gpu: Launcher, working: WorkingImages) -> Array:
     surrounded = gpu.xp.empty(working.lab.shape, np.uint8)
     words = pixels // 2 + pixels // 32  # two bytes a pixel, and room to pad the rows
     gpu.launch(
-        "surround.surroundedness", 3 * images, 192,
+        "surround.surroundedness", 3 * images, 256,
         working.lab, working.grids, pixels, words, surrounded,
         words=words,
     )  # fmt: skip

@@ -49,7 +49,7 @@ class NumbaBackend(NumpyBackend):
     roughness = staticmethod(features.roughness)
     weigh_features = staticmethod(features.weigh_features)
     similar_means = staticmethod(features.similar_means)
-    find_pieces = staticmethod(objects.find_pieces)
+    find_components = staticmethod(objects.find_components)
     draw_masks = staticmethod(objects.draw_masks)
     rate_confidence = staticmethod(confidence.rate_confidence)
     inner_products = staticmethod(patches.inner_products)

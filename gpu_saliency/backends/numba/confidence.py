@@ -14,7 +14,7 @@ from gpu_saliency.backends.numba.compiler import brief_kernel, rows_of
 from gpu_saliency.backends.numba.lanes import greater, lesser
 from gpu_saliency.backends.numba.objects import level_at
 from gpu_saliency.backends.numpy.confidence import around, combine, repetition
-from gpu_saliency.backends.objects import Maps, Pieces
+from gpu_saliency.backends.objects import Components, Maps
 from gpu_saliency.backends.tables import Batch
 from gpu_saliency.core.arrays import Array
 
@@ -22,14 +22,14 @@ _MARKED = 3  # the plane of samples after red, green and blue
 _EVERYWHERE, _IN_MASK, _ON_BORDER = range(3)
 
 
-def rate_confidence(batch: Batch, windows: Array, maps: Maps, pieces: Pieces) -> Array:
+def rate_confidence(batch: Batch, windows: Array, maps: Maps, components: Components) -> Array:
     confidences = np.zeros((len(batch), 1, 1), np.float32)
     scene, near = (np.empty((4, side, side), np.uint8) for side in (SCENE_SAMPLES, OUTLINE_SAMPLES))
     for index, plane in enumerate(maps.planes(maps.values)):
-        source = rows_of(batch, index), plane, int(pieces.levels[index])
+        source = rows_of(batch, index), plane, int(components.levels[index])
         window = windows[index].tolist()
         _sample(*source, tuple(window), scene)
-        _sample(*source, around(pieces.words[index], plane), near)
+        _sample(*source, around(components.records[index], plane), near)
         confidences[index] = combine(
             _mean_step(near, True),
             _mean_step(scene, False) * repetition(window),

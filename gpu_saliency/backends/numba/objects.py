@@ -1,4 +1,4 @@
-"""From a painted map to its mask, and to the mask's pieces."""
+"""From a painted map to its mask, and to the mask's connected components."""
 
 import numpy as np
 
@@ -8,16 +8,16 @@ from gpu_saliency.backends.numba.lanes import any_less, greater, lesser, load, s
 from gpu_saliency.backends.numba.runs import (
     COLUMNS,
     KEPT,
-    PART,
+    LABEL,
     START,
     STOP,
     WEIGHT,
-    find_parts,
     join_corners,
+    label_runs,
     list_gaps,
     list_runs,
 )
-from gpu_saliency.backends.objects import MOST_PIECES, Maps, MaskRule, Pieces
+from gpu_saliency.backends.objects import MOST_COMPONENTS, Components, Maps, MaskRule
 from gpu_saliency.core.arrays import Array
 
 # For each level, the greatest float that rounds to a lower one. Halves round to even.
@@ -25,62 +25,64 @@ _BELOW_LEVEL = np.arange(256, dtype=np.float32) - np.float32(0.5)
 _BELOW_LEVEL[::2] = np.nextafter(_BELOW_LEVEL[::2], np.float32(-1))
 
 
-def find_pieces(maps: Maps, rule: MaskRule) -> Pieces:
-    pieces = Pieces.allocate(np.zeros, len(maps.host_layout))
+def find_components(maps: Maps, rule: MaskRule) -> Components:
+    components = Components.allocate(np.zeros, len(maps.host_layout))
     for index, plane in enumerate(maps.planes(maps.values)):
-        pieces.levels[index], _, _ = _segment(plane, rule, pieces.words[index])
-    return pieces
+        components.levels[index], _, _ = _segment(plane, rule, components.records[index])
+    return components
 
 
-def draw_masks(maps: Maps, rule: MaskRule, rank: int | None) -> Array:
+def draw_masks(maps: Maps, rule: MaskRule, ranks: int | None) -> Array:
     masks = np.zeros(maps.values.shape, bool)
-    words = None if rank is None else Pieces.allocate(np.zeros, 1).words[0]
+    records = None if ranks is None else Components.allocate(np.zeros, 1).records[0]
     for plane, mask in zip(maps.planes(maps.values), maps.planes(masks), strict=True):
-        _, runs, rows = _segment(plane, rule, words)
-        _draw(runs, rows, 0 if rank is None else rank + 1, mask)
+        _, runs, rows = _segment(plane, rule, records)
+        _draw(runs, rows, -1 if ranks is None else ranks << 1, mask)
     return masks
 
 
-def _segment(plane: Array, rule: MaskRule, words: Array | None) -> tuple[int, Array, Array]:
-    """Return the mask's level, runs and rows. With `words`, also rank and measure its pieces."""
+def _segment(plane: Array, rule: MaskRule, records: Array | None) -> tuple[int, Array, Array]:
+    """Return the mask's level, runs and rows. With `records`, also measure its components."""
     height, width = plane.shape
     bits = np.empty((height, width // 64 + 1), np.uint64)
     room = np.zeros(256 + numbers.LEVEL_SAMPLES, np.int64)
-    level = _threshold(plane, rule.lenient, rule.highest_level, room, bits)
+    level = _threshold(plane, rule.scattered, rule.highest_level, room, bits)
     # A row has at most one gap more than it has runs, and `list_gaps` writes one ahead.
     runs = np.empty((2, join_corners(bits) + height + 1, COLUMNS), np.int64)
     rows = np.empty((2, height + 1), np.int64)
-    _clean(bits, width, rule.speck_ratio, runs, rows)
+    _clean(bits, width, runs, rows)
     runs, rows = runs[0], rows[0]
-    if words is not None:
+    if records is not None:
         _sum_levels(plane, runs, rows)
-        best, sums = np.empty(MOST_PIECES + 1, np.int64), np.zeros((MOST_PIECES, 5), np.int64)
+        best, sums = (
+            np.empty(MOST_COMPONENTS + 1, np.int64),
+            np.zeros((MOST_COMPONENTS, 5), np.int64),
+        )
         best = best[: _choose(runs, rows, best)]
-        _measure(runs, rows, best, sums, words, words.view(np.uint16), words.view(np.float32))
+        _measure(runs, rows, best, sums, records, records.view(np.uint16), records.view(np.float32))
     return level, runs, rows
 
 
 @kernel
-def _threshold(plane: Array, lenient: bool, highest_level: int, room: Array, bits: Array) -> int:
+def _threshold(plane: Array, scattered: bool, highest_level: int, room: Array, bits: Array) -> int:
     """`room` is for the histogram, and for the columns that it samples."""
     counts = room[:256]
     _count_levels(plane, room[256 : 256 + lesser(plane.shape[1], numbers.LEVEL_SAMPLES)], counts)
-    level: int = lesser(_split(counts, lenient) + 1, highest_level)
+    level: int = lesser(_split(counts, scattered) + 1, highest_level)
     _mark(plane, level, bits)
     return level
 
 
 @kernel
-def _clean(bits: Array, width: int, speck_ratio: int, runs: Array, rows: Array) -> None:
+def _clean(bits: Array, width: int, runs: Array, rows: Array) -> None:
     """Go from the first list of runs to their gaps in the second, and back."""
     list_runs(bits, runs[0], rows[0])
-    largest = rows[0, 0]  # 0, but no literal, for which `_sift` would be compiled once more
+    largest = rows[0, 0]  # A literal 0 would make Numba compile `_drop_specks` a second time.
     for turn in range(3):
         own, other = turn % 2, 1 - turn % 2
-        find_parts(runs[own], rows[own])
+        label_runs(runs[own], rows[own])
         if turn < 2:
-            ratio = numbers.PINHOLE_RATIO if turn else speck_ratio
-            largest = _sift(runs[own], rows[own], ratio, largest)
+            largest = _drop_specks(runs[own, : rows[own, -1]], largest, turn == 1)
             list_gaps(runs[own], rows[own], width, runs[other], rows[other])
 
 
@@ -116,7 +118,7 @@ def _count_levels(plane: Array, columns: Array, counts: Array) -> None:
 
 
 @inlined
-def _split(counts: Array, lenient: bool) -> int:
+def _split(counts: Array, scattered: bool) -> int:
     total = mass = peak = 0
     for level in range(256):
         total += counts[level]
@@ -132,16 +134,12 @@ def _split(counts: Array, lenient: bool) -> int:
         last = level if separation >= most else last
         most = greater(most, separation)
     split = greater((first + last) // 2 if most else 0, peak * numbers.LEAST_LEVEL // 100)
-    if lenient:
-        valley = above = 0
-        for level in range(split // 2 + 1, 256):
-            valley += counts[level] * (level <= split)
-            above += counts[level] * (level > split)
-        above = greater(greater(above, total * numbers.LEAST_ABOVE // 100), 1)
-        grading = greater(100 * valley // above - numbers.CRISP_VALLEY, 0)
-        grading = lesser(grading, numbers.GRADED_VALLEY)
-        lowest = greater(numbers.LENIENT_LEVEL * mass // total, numbers.LEAST_LENIENT_LEVEL * peak)
-        split -= greater(split - lowest // 100, 0) * grading // numbers.GRADED_VALLEY
+    if scattered:
+        mean = lesser(greater(mass // total, peak * numbers.LEAST_MEAN_LEVEL // 100), split)
+        between, enough = 0, total * numbers.GRADED_SHARE // 100 + 1
+        for level in range(mean + 1, split + 1):
+            between += counts[level]
+        split -= (split - mean) * lesser(between, enough) // enough
     return int(split)
 
 
@@ -160,81 +158,51 @@ def _mark(plane: Array, level: int, bits: Array) -> None:
 
 
 @inlined
-def _sift(runs: Array, rows: Array, ratio: int, largest: int) -> int:
-    """Keep all but the small parts. They are holes if `largest` is known already; return it."""
-    are_holes, count, dust, excess = largest > 0, rows[-1], 0, 0
-    for run in range(0 if are_holes else count):
-        largest = greater(largest, runs[run, WEIGHT])
-    doubtful = largest // ratio
-    for run in range(count):
-        dust += 0 < runs[run, WEIGHT] < doubtful
-        excess += (runs[run, WEIGHT] > 0) - 2 * (runs[run, WEIGHT] >= numbers.LEAST_LETTER)
-    grain = int(np.sqrt(np.float32(largest))) // numbers.GRAIN_RATIO
-    limit = greater(grain, lesser(numbers.DUST_GAIN * dust, doubtful))
-    legible = greater(limit // numbers.LETTER_RATIO, excess // numbers.CRUMBS_PER_PIXEL)
-    legible = greater(legible, numbers.LEAST_LETTER)
-
-    for y in range(len(rows) - 1):
-        before = middle = -1
-        last_gap = stop = 0
-        for run in range(rows[y], rows[y + 1]):
-            part = runs[run, PART]
-            area = runs[part, WEIGHT]
-            if area < legible:
-                continue
-            gap, stop = runs[run, START] - stop, runs[run, STOP]
-            if part == middle:
-                continue
-            if before >= 0:
-                one, other, widest = (
-                    runs[before, WEIGHT],
-                    runs[middle, WEIGHT],
-                    greater(gap, last_gap),
-                )
-                most, least = greater(greater(one, other), area), lesser(lesser(one, other), area)
-                alike = are_holes or most <= numbers.LETTER_RATIO * least
-                if alike and widest * widest <= numbers.LETTER_SPACING * least:
-                    runs[before, KEPT] = runs[middle, KEPT] = runs[part, KEPT] = 1
-            before, middle, last_gap = middle, part, gap
-    _keep_large(runs[:count], limit, limit if are_holes else lesser(limit, legible))
+def _drop_specks(runs: Array, largest: int, are_holes: bool) -> int:
+    """Set KEPT for all but the specks, and return the area of the largest foreground component."""
+    tiny_surplus = octaves_seen = 0
+    for run in range(len(runs)):
+        area = runs[run, WEIGHT]
+        if area > 0:
+            largest = largest if are_holes else greater(largest, area)
+            tiny_surplus += 1 if area <= numbers.TINY_AREA else -1
+            octave = 0
+            while numbers.TINY_AREA << octave < area:
+                octave += 1
+            octaves_seen |= 1 << octave
+    # Adding 1 carries into the lowest clear bit, which is the first empty octave's.
+    gap = numbers.TINY_AREA * ((octaves_seen + 1) & ~octaves_seen) // 2
+    speck_area = lesser(tiny_surplus + 1, largest // numbers.SPECK_RATIO)
+    speck_area = greater(lesser(speck_area, gap), 0)
+    for run in range(len(runs)):
+        runs[run, KEPT] = runs[run, WEIGHT] > speck_area
     return largest
-
-
-@inlined
-def _keep_large(runs: Array, limit: int, limit_in_print: int) -> None:
-    """So far only letters are kept. The second limit holds if most parts are."""
-    lead = 0
-    for run in range(len(runs)):
-        lead += 2 * runs[run, KEPT] - (runs[run, WEIGHT] > 0)
-    least = limit_in_print if lead > 0 else limit
-    for run in range(len(runs)):
-        runs[run, KEPT] |= runs[run, PART] == run and runs[run, WEIGHT] >= least
 
 
 @kernel
 def _sum_levels(plane: Array, runs: Array, rows: Array) -> None:
-    """Weigh each piece by its mass."""
+    """Weigh each component by its mass."""
     for y in range(len(plane)):
         for run in range(rows[y], rows[y + 1]):
             values, total = plane[y, runs[run, START] : runs[run, STOP]], np.int32(0)
             for x in range(len(values)):
                 total = np.int32(total + level_at(values, x))
             runs[run, WEIGHT] = 0
-            runs[runs[run, PART], WEIGHT] += total
+            runs[runs[run, LABEL], WEIGHT] += total
 
 
 @brief_kernel
 def _choose(runs: Array, rows: Array, best: Array) -> int:
-    """List the best pieces, and return their number. Each one's KEPT becomes its rank, from 1."""
+    """List the best components and return their number. Each one's KEPT becomes its rank + 1."""
     chosen = 0
     for run in range(rows[-1]):
-        if runs[run, PART] == run:
+        if runs[run, LABEL] == run:
             place = chosen
             while place and runs[best[place - 1], WEIGHT] < runs[run, WEIGHT]:
                 best[place] = best[place - 1]
                 place -= 1
             best[place] = run
-            chosen = lesser(chosen + 1, MOST_PIECES)
+            chosen = lesser(chosen + 1, MOST_COMPONENTS)
     for rank in range(chosen):
         runs[best[rank], KEPT] = rank + 1
     return chosen
@@ -242,12 +210,12 @@ def _choose(runs: Array, rows: Array, best: Array) -> int:
 
 @brief_kernel
 def _measure(
-    runs: Array, rows: Array, best: Array, sums: Array, words: Array, halves: Array, floats: Array
+    runs: Array, rows: Array, best: Array, sums: Array, records: Array, halves: Array, floats: Array
 ) -> None:
-    """Sum each piece's 1, x, y, x^2 and y^2, and write a PIECE through three views of one table."""
+    """Sum each component's 1, x, y, x^2 and y^2, and write a RECORD through three views of it."""
     for y in range(len(rows) - 1):
         for run in range(rows[y], rows[y + 1]):
-            rank = runs[runs[run, PART], KEPT] - 1
+            rank = runs[runs[run, LABEL], KEPT] - 1
             if rank < 0:
                 continue
             start, stop, box = runs[run, START], runs[run, STOP], halves[rank, 2:6]
@@ -261,7 +229,7 @@ def _measure(
             sums[rank, 3] += length * (3 * ends * ends + length * length - 1) // 12
             sums[rank, 4] += length * y * y
     for rank in range(len(best)):
-        area = words[rank, 0] = sums[rank, 0]
+        area = records[rank, 0] = sums[rank, 0]
         center, deviation = floats[rank, 4:6], floats[rank, 6:8]
         floats[rank, 3] = runs[best[rank], WEIGHT] / 255
         for axis in range(2):
@@ -271,11 +239,11 @@ def _measure(
 
 
 @kernel
-def _draw(runs: Array, rows: Array, rank: int, mask: Array) -> None:
-    """Draw the piece of a rank from 1, or all runs for 0."""
+def _draw(runs: Array, rows: Array, chosen: int, mask: Array) -> None:
+    """Draw the components whose KEPT names a set bit of `chosen`."""
     for y in range(len(mask)):
         for run in range(rows[y], rows[y + 1]):
-            if rank == 0 or runs[runs[run, PART], KEPT] == rank:
+            if chosen >> runs[runs[run, LABEL], KEPT] & 1:
                 line = mask[y, runs[run, START] : runs[run, STOP]]
                 for x in range(len(line)):
                     line[x] = True

@@ -1,7 +1,7 @@
 """A mask as runs: stretches of marked pixels along its rows.
 
 `runs` has a row for each, with the columns below. Row y of the mask has those from rows[y] up to
-rows[y + 1]. A part is known by its first run, which holds its weight.
+rows[y + 1]. A connected component is labelled by its first run, which holds its weight.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from gpu_saliency.backends.numba.compiler import inlined, kernel
 from gpu_saliency.backends.numba.lanes import greater, lesser, lowest_bit
 from gpu_saliency.core.arrays import Array
 
-START, STOP, PART, WEIGHT, KEPT = range(5)
+START, STOP, LABEL, WEIGHT, KEPT = range(5)
 COLUMNS = 5
 
 _ONE, _LAST = np.uint64(1), np.uint64(63)
@@ -52,39 +52,39 @@ def list_runs(bits: Array, runs: Array, rows: Array) -> None:
 
 
 @inlined
-def find_parts(runs: Array, rows: Array) -> None:
-    """Unite runs that share a side, and weigh each part by its area."""
+def label_runs(runs: Array, rows: Array) -> None:
+    """Unite runs that share a side, and weigh each component by its area."""
     for y in range(len(rows) - 1):
         above, end = rows[greater(y - 1, 0)], rows[y]
         for run in range(rows[y], rows[y + 1]):
             start, stop, own = runs[run, START], runs[run, STOP], run
-            runs[run, PART] = run
+            runs[run, LABEL] = run
             while above < end and runs[above, START] < stop:
                 if runs[above, STOP] > start:
-                    other = runs[above, PART]
-                    while runs[other, PART] != other:
-                        runs[other, PART] = runs[runs[other, PART], PART]  # shortens the path
-                        other = runs[other, PART]
-                    runs[greater(own, other), PART] = lesser(own, other)
+                    other = runs[above, LABEL]
+                    while runs[other, LABEL] != other:
+                        runs[other, LABEL] = runs[runs[other, LABEL], LABEL]  # shortens the path
+                        other = runs[other, LABEL]
+                    runs[greater(own, other), LABEL] = lesser(own, other)
                     own = lesser(own, other)
                 if runs[above, STOP] > stop:
                     break  # It may touch the next run too.
                 above += 1
-            runs[run, PART] = own
+            runs[run, LABEL] = own
     for run in range(rows[-1]):
-        part = runs[run, PART] = runs[runs[run, PART], PART]
+        label = runs[run, LABEL] = runs[runs[run, LABEL], LABEL]
         runs[run, WEIGHT] = runs[run, KEPT] = 0
-        runs[part, WEIGHT] += runs[run, STOP] - runs[run, START]
+        runs[label, WEIGHT] += runs[run, STOP] - runs[run, START]
 
 
 @inlined
 def list_gaps(runs: Array, rows: Array, width: int, gaps: Array, gap_rows: Array) -> None:
-    """List the runs of the pixels that lie in no part that is kept."""
+    """List the runs of the pixels that lie in no component that is kept."""
     count = gap_rows[0] = 0
     for y in range(len(rows) - 1):
         start = 0
         for run in range(rows[y], rows[y + 1]):
-            if runs[runs[run, PART], KEPT]:
+            if runs[runs[run, LABEL], KEPT]:
                 gaps[count, START], gaps[count, STOP] = start, runs[run, START]
                 count += start < runs[run, START]
                 start = runs[run, STOP]

@@ -67,7 +67,7 @@ class NumpyBackend(Backend):
     similar_means = staticmethod(features.similar_means)
     squares = staticmethod(patches.squares)
     join_all = staticmethod(patches.join_all)
-    find_pieces = staticmethod(objects.find_pieces)
+    find_components = staticmethod(objects.find_components)
     draw_masks = staticmethod(objects.draw_masks)
     rate_confidence = staticmethod(confidence.rate_confidence)
     mean = staticmethod(rows.mean)

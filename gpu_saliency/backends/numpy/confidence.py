@@ -26,18 +26,18 @@ from gpu_saliency.backends.confidence import (
     STANDS_OUT,
 )
 from gpu_saliency.backends.numpy.objects import levels, sample_places
-from gpu_saliency.backends.objects import Maps, Pieces, read_pieces
+from gpu_saliency.backends.objects import Components, Maps, read_components
 from gpu_saliency.backends.tables import Batch
 from gpu_saliency.core.arrays import Array
 
 
-def rate_confidence(batch: Batch, windows: Array, maps: Maps, pieces: Pieces) -> Array:
+def rate_confidence(batch: Batch, windows: Array, maps: Maps, components: Components) -> Array:
     confidences = np.zeros((len(batch), 1, 1), np.float32)
     for index, plane in enumerate(maps.planes(maps.values)):
-        source = batch.image(index), plane, pieces.levels[index]
+        source = batch.image(index), plane, components.levels[index]
         colors, marked = _sampled(*source, windows[index].tolist(), SCENE_SAMPLES)
         near_colors, near_marked = _sampled(
-            *source, around(pieces.words[index], plane), OUTLINE_SAMPLES
+            *source, around(components.records[index], plane), OUTLINE_SAMPLES
         )
         on_outline = _steps(near_colors)[_steps(near_marked[..., None]) > 0]
         confidences[index] = combine(
@@ -48,9 +48,9 @@ def rate_confidence(batch: Batch, windows: Array, maps: Maps, pieces: Pieces) ->
     return confidences
 
 
-def around(words: Array, plane: Array) -> tuple[int, int, int, int]:
-    """Return the window of the best piece, with its margin."""
-    best, (height, width) = read_pieces(words[:1]), plane.shape
+def around(records: Array, plane: Array) -> tuple[int, int, int, int]:
+    """Return the window of the best component, with its margin."""
+    best, (height, width) = read_components(records[:1]), plane.shape
     x0, y0, x1, y1 = best[0].box if best else (0, 0, 0, 0)
     across, down = (x1 - x0) // OUTLINE_MARGIN + 1, (y1 - y0) // OUTLINE_MARGIN + 1
     left, top = max(x0 - across, 0), max(y0 - down, 0)

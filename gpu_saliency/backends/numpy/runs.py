@@ -35,8 +35,8 @@ class Runs(NamedTuple):
         stops = np.sort(np.concatenate([self.starts, rows + self.stride - 1]))
         return self._replace(starts=starts, stops=stops).only(starts < stops)
 
-    def parts(self) -> Array:
-        """Give runs that share a side the same number, counting up as the parts start."""
+    def labels(self) -> Array:
+        """Number each run's 4-connected component, in the order in which the components start."""
         from scipy.sparse import coo_array, csgraph
 
         count = len(self.starts)

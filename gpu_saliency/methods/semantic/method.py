@@ -51,6 +51,7 @@ class Semantic(SuperpixelMethod):
     (300, 451)
     """
 
+    revision = 2
     has_network = True
 
     model: str = weights.DEFAULT_MODEL

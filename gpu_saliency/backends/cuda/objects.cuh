@@ -1,7 +1,7 @@
-// What objects.cu and confidence.cu share.
+// What the kernels that read painted maps share.
 
-// PIECE of backends/objects.py.
-struct Piece { u32 area; u16 box[4]; float mass, center[2], spread[2]; };
+// RECORD of backends/objects.py.
+struct Record { u32 area; u16 box[4]; float mass, center[2], spread[2]; };
 
 // A map's value on the scale of 0 to 255.
 DEVICE int level_of(u8 value) { return value; }
