@@ -6,10 +6,10 @@ elementwise work, because a library's order of summing may change with the batch
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,11 +31,35 @@ from gpu_saliency.backends.tables import (
 from gpu_saliency.core.arrays import Array, UserArray, to_host
 from gpu_saliency.core.images import Arrays, Images
 
+T = TypeVar("T")
 
-class Backend(ABC):
+
+class RowOperations(ABC):
+    """Arithmetic on (N, R, K) tables. `members` is (N, 1, K) float32."""
+
+    xp = np  # or CuPy
+
+    @abstractmethod
+    def mean(self, values: Array, members: Array) -> Array:
+        """Return each row's (N, R, 1) mean, weighted by `members`; 0 if they are all 0."""
+
+    @abstractmethod
+    def stretch(self, values: Array, members: Array) -> Array:
+        """Scale each row so that its members span [0, 1]. Others, and constant rows, become 0."""
+
+    def fuse(self, step: Callable[..., T], *arguments: Any) -> T:
+        """Return `step(self, *arguments)`, which a GPU computes in one launch.
+
+        The step gets tables and numbers, and returns a float32 table or a tuple of them. It may
+        slice and stack rows, call these operations, and use the elementwise functions that
+        cuda/fused.py lists. It may branch and loop on ints and bools, but not on floats.
+        """
+        return step(self, *arguments)
+
+
+class Backend(RowOperations):
     name: str
     description: str
-    xp = np  # or CuPy
     device: int | None
     batch_pixels: int  # enough work for one call to be efficient
     cache: Path | None = None  # a name, unique to this code, beside its compiled loops on disk
@@ -241,13 +265,3 @@ class Backend(ABC):
         self, batch: Batch, windows: Array, maps: Maps, components: Components
     ) -> Array:
         """Return (N, 1, 1) float32 in [0, 1]: how clearly each window's mask holds a subject."""
-
-    # Tables. `members` is (N, 1, K) float32.
-
-    @abstractmethod
-    def mean(self, values: Array, members: Array) -> Array:
-        """Return each row's (N, R, 1) mean, weighted by `members`; 0 if they are all 0."""
-
-    @abstractmethod
-    def stretch(self, values: Array, members: Array) -> Array:
-        """Scale each row so that its members span [0, 1]. Others, and constant rows, become 0."""

@@ -28,7 +28,8 @@ class Block(SuperpixelMethod):
 
     def estimate(self, backend: Backend, batch: Batch) -> Estimate:
         scene = Scene(backend, batch, self)
-        return Estimate(_Labels(backend, batch, scene.superpixels, scene.present), self.rate(scene))
+        labels = _Labels(backend, batch, scene.superpixels, scene.present, scene.windows)
+        return Estimate(labels, self.rate(scene))
 
 
 class _Labels(SuperpixelRegions):

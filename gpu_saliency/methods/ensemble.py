@@ -10,8 +10,8 @@ from gpu_saliency.backends.tables import Batch, Side
 from gpu_saliency.core.arrays import Array
 from gpu_saliency.methods.base import Estimate, within
 from gpu_saliency.methods.ground import with_ground
-from gpu_saliency.methods.regions import SuperpixelRegions
 from gpu_saliency.methods.scene import Scene, SuperpixelMethod
+from gpu_saliency.methods.table_math import TableMath, fused
 
 # In Lab units.
 _MID_GREY = 50
@@ -93,40 +93,32 @@ class Ensemble(SuperpixelMethod):
     steepness: float = within(8.0, 0.1, 100)
 
     def estimate(self, backend: Backend, batch: Batch) -> Estimate:
-        estimate = super().estimate(backend, batch)
-        assert isinstance(estimate.regions, SuperpixelRegions)
-        return with_ground(estimate, estimate.regions.superpixels.grids[:, :4])
+        return with_ground(super().estimate(backend, batch))
 
     def rate(self, scene: Scene) -> Array:
-        xp, positions = scene.xp, scene.positions
-        features = self.falloff * appearance(scene, self.texture_weight)
+        positions, sides = scene.positions, scene.superpixels.sides
+        looks = appearance(scene, self.texture_weight)
         del scene.working  # On a GPU, its memory then holds the graphs.
-        on_bottom = scene.superpixels.sides == int(Side.BOTTOM)
-        border = xp.where(on_bottom, np.float32(self.bottom_weight), scene.border)
-        moments = scene.stack(positions, _squared_length(positions), border)
-        of_the_like = scene.similar_means(features, moments)
-
-        walks = _walks_to_border(scene, _WALK_FALLOFF * features, border)
-        on_border = xp.sqrt(of_the_like[:, 3:])
-        cues = -self.walk_weight * walks - self.border_weight * on_border
-
-        centers = of_the_like[:, :2]
-        variances = of_the_like[:, 2:3] - _squared_length(centers) + _LEAST_SPREAD**2
-        evidence = scene.stretch(cues)
-        for _ in range(self.centering_rounds):
-            # The power leaves only the strongest evidence a say in where the object is.
-            offsets = centers - scene.mean(positions, evidence**8)
-            offsets = xp.clip(offsets, -_FARTHEST_OFFSET, _FARTHEST_OFFSET)
-            spread = xp.sqrt(variances + _squared_length(offsets))
-            evidence = scene.stretch(cues - self.spread_weight * spread)
-
-        draft = scene.stretch(scene.smooth(evidence, self.smoothing, features))
-        votes = scene.similar_means(
-            scene.stack(_VOTING_FALLOFF * features, positions / _VOTING_RANGE),
-            scene.stretch(self._sigmoid(scene, draft, self.steepness / 2)),
+        features, walk_features, border, moments = _prepare(
+            scene, looks, positions, sides, self.falloff, self.bottom_weight
         )
-        smoothed = scene.smooth(evidence + self.vote_weight * votes, self.smoothing, features)
-        smoothed = scene.stretch(smoothed)
+        walks, on_border, spread, evidence = _weigh_cues(
+            scene,
+            *_walk_to_border(scene, walk_features, border),
+            scene.similar_means(features, moments),
+            positions,
+            self.walk_weight,
+            self.border_weight,
+            self.spread_weight,
+            self.centering_rounds,
+        )
+        smooth = scene.smoother(self.smoothing, features)
+        sigmoid = self.threshold, self.steepness
+        votes = scene.similar_means(
+            *_ballots(scene, smooth(evidence), features, positions, *sigmoid)
+        )
+        voted = _add_votes(scene, evidence, votes, self.vote_weight)
+        smoothed, values = _decide(scene, smooth(voted), *sigmoid)
         scene.stages.update(
             {
                 "walks to the border": walks,
@@ -137,40 +129,123 @@ class Ensemble(SuperpixelMethod):
                 "smoothed": smoothed,
             }
         )
-        values = scene.stretch(self._sigmoid(scene, smoothed, self.steepness))
-        return xp.clip(2 * values - 1, -_SURE, _SURE)
-
-    def _sigmoid(self, scene: Scene, values: Array, steepness: float) -> Array:
-        xp, mean = scene.xp, scene.mean(values)
-        offsets = values - mean
-        deviation = xp.sqrt(scene.mean(offsets * offsets) + 1e-6)
-        rise = xp.maximum(self.threshold * deviation, _LEAST_RISE * (1 - mean))
-        # Once stretched, this is the logistic function, and it cannot overflow.
-        return xp.tanh(steepness / 2 * (offsets - rise) / deviation)
+        return values
 
 
 def appearance(scene: Scene, texture_weight: float) -> Array:
     """Return lightness, a, b and the roughness across and down, in standard deviations."""
-    backend, lightness = scene.backend, scene.lightness
-    # Shade lowers a and b along with L, so their ratio varies less over one surface.
-    chroma = scene.colors[:, 1:] * ((_MID_GREY + _SHADOW_LIFT) / (lightness + _SHADOW_LIFT))
+    backend = scene.backend
     roughness = backend.superpixel_means(scene.superpixels, backend.roughness(scene.working))
-    texture = texture_weight * scene.xp.log(roughness + _LEAST_ROUGHNESS * LAB_UNITS)
-    features = scene.stack(lightness, chroma, texture)
-    offsets = features - scene.mean(features)
-    return offsets / scene.xp.sqrt(scene.mean(offsets * offsets) + _LEAST_DEVIATION**2)
+    return _standardize(scene, scene.colors, roughness, texture_weight)
 
 
-def _walks_to_border(scene: Scene, features: Array, border: Array) -> Array:
-    """Return the root of the chance that a random walk ends on the border.
+@fused
+def _standardize(math: TableMath, colors: Array, roughness: Array, texture_weight: float) -> Array:
+    # Shade lowers a and b along with L, so their ratio varies less over one surface.
+    chroma = colors[:, 1:] * ((_MID_GREY + _SHADOW_LIFT) / (colors[:, :1] + _SHADOW_LIFT))
+    texture = texture_weight * math.xp.log(roughness + _LEAST_ROUGHNESS * LAB_UNITS)
+    features = math.stack(colors[:, :1], chroma, texture)
+    offsets = features - math.mean(features)
+    return offsets / math.xp.sqrt(math.mean(offsets * offsets) + _LEAST_DEVIATION**2)
 
-    A walk steps between like superpixels, and soon ends where it finds none.
+
+@fused
+def _prepare(
+    math: TableMath, looks: Array, positions: Array, sides: Array, falloff: float, bottom: float
+) -> tuple[Array, Array, Array, Array]:
+    """Return the features for means and for walks, the border's weights, and what is averaged."""
+    features = falloff * looks
+    border = math.xp.where(sides == int(Side.BOTTOM), bottom, (sides != 0).astype(np.float32))
+    moments = math.stack(positions, _squared_length(positions), border)
+    return features, _WALK_FALLOFF * features, border, moments
+
+
+def _walk_to_border(scene: Scene, features: Array, border: Array) -> tuple[Array, Array]:
+    """Return two factors whose product is the chance that a random walk ends on the border.
+
+    A walk steps between similar superpixels, and soon ends where it finds none.
     """
-    xp, graph = scene.xp, scene.graph(join_border=True, two_hops=True)
+    graph = scene.graph(join_border=True, two_hops=True)
     affinity = scene.backend.weigh_features(graph, features, _LEAST_STEP)
-    stop = _STOP_CHANCE * scene.mean(affinity.degrees) + 1e-6
-    chances = stop * scene.solve(affinity, affinity.degrees + stop, 1, border)
-    return xp.sqrt(xp.maximum(chances, 0))
+    stop_weight, diagonal = _stopping(scene, affinity.degrees)
+    return stop_weight, scene.solve(affinity, diagonal, 1, border)
+
+
+@fused
+def _stopping(math: TableMath, degrees: Array) -> tuple[Array, Array]:
+    stop_weight = _STOP_CHANCE * math.mean(degrees) + 1e-6
+    return stop_weight, degrees + stop_weight
+
+
+@fused
+def _weigh_cues(
+    math: TableMath,
+    stop_weight: Array,
+    border_visits: Array,
+    similar: Array,
+    positions: Array,
+    walk_weight: float,
+    border_weight: float,
+    spread_weight: float,
+    centering_rounds: int,
+) -> tuple[Array, Array, Array, Array]:
+    """Return the three cues against saliency, and the evidence for it that they give together.
+
+    `similar` has the means, over similar superpixels, of x, y, the squared position and the border.
+    """
+    xp = math.xp
+    walks = xp.sqrt(xp.maximum(stop_weight * border_visits, 0))
+    on_border = xp.sqrt(similar[:, 3:])
+    cues = -walk_weight * walks - border_weight * on_border
+
+    centers = similar[:, :2]
+    variances = similar[:, 2:3] - _squared_length(centers) + _LEAST_SPREAD**2
+    evidence = math.stretch(cues)
+    for _ in range(centering_rounds):
+        # The power lets only the strongest evidence decide where the object is.
+        offsets = centers - math.mean(positions, evidence**8)
+        offsets = xp.clip(offsets, -_FARTHEST_OFFSET, _FARTHEST_OFFSET)
+        spread = xp.sqrt(variances + _squared_length(offsets))
+        evidence = math.stretch(cues - spread_weight * spread)
+    return walks, on_border, spread, evidence
+
+
+@fused
+def _ballots(
+    math: TableMath,
+    draft: Array,
+    features: Array,
+    positions: Array,
+    threshold: float,
+    steepness: float,
+) -> tuple[Array, Array]:
+    """Return the features that decide who votes for whom, and each superpixel's vote."""
+    votes = math.stretch(_sigmoid(math, math.stretch(draft), threshold, steepness / 2))
+    return math.stack(_VOTING_FALLOFF * features, positions / _VOTING_RANGE), votes
+
+
+@fused
+def _add_votes(math: TableMath, evidence: Array, votes: Array, weight: float) -> Array:
+    return evidence + weight * votes
+
+
+@fused
+def _decide(
+    math: TableMath, smoothed: Array, threshold: float, steepness: float
+) -> tuple[Array, Array]:
+    """Return the smoothed evidence in [0, 1], and the saliency."""
+    smoothed = math.stretch(smoothed)
+    values = math.stretch(_sigmoid(math, smoothed, threshold, steepness))
+    return smoothed, math.xp.clip(2 * values - 1, -_SURE, _SURE)
+
+
+def _sigmoid(math: TableMath, values: Array, threshold: float, steepness: float) -> Array:
+    xp, mean = math.xp, math.mean(values)
+    offsets = values - mean
+    deviation = xp.sqrt(math.mean(offsets * offsets) + 1e-6)
+    rise = xp.maximum(threshold * deviation, _LEAST_RISE * (1 - mean))
+    # Once stretched, this is the logistic function, and it cannot overflow.
+    return xp.tanh(steepness / 2 * (offsets - rise) / deviation)
 
 
 def _squared_length(vectors: Array) -> Array:

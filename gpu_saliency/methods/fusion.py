@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from gpu_saliency.core.arrays import Array
 from gpu_saliency.methods.base import within
 from gpu_saliency.methods.ranking import Ranker, RankingMethod
-from gpu_saliency.methods.scene import Scene, sum_of_rows
+from gpu_saliency.methods.scene import Scene
+from gpu_saliency.methods.table_math import TableMath, fused
 
 # Lab units. Without it, rounding decides which superpixels of a plain border are seeds.
 _BORDER_TOLERANCE = 0.001
@@ -50,39 +51,22 @@ alpha, falloff, damping
     def rate(self, scene: Scene) -> Array:
         rank = Ranker(scene, self)
         surroundedness = scene.surroundedness()
-        foreground_seeds = _graded(surroundedness, scene.mean(surroundedness), scene.present)
-        background_seeds = self._background_seeds(scene)
-        ranks = rank(scene.stack(foreground_seeds, background_seeds))  # Eq. 3
-        foreground, background = ranks[:, :1], scene.present - ranks[:, 1:]  # Eq. 7
-        combined = rank(self._combined_seeds(scene, foreground, background))
+        seeds = _first_seeds(
+            scene, surroundedness, scene.colors, scene.border, self.typical_background
+        )
+        foreground, background, salient = _combine(scene, rank(seeds), self.intersect)  # Eq. 3
+        combined = rank(salient)
         scene.stages.update(
             {
                 "surroundedness": surroundedness,
-                "foreground seeds": foreground_seeds,
-                "background seeds": background_seeds,
+                "foreground seeds": seeds[:, :1],
+                "background seeds": seeds[:, 1:],
                 "foreground": foreground,
                 "background": background,
                 "combined": combined,
             }
         )
         return self._refine(scene, combined)
-
-    def _background_seeds(self, scene: Scene) -> Array:
-        colors, border = scene.superpixels.colors, scene.border
-        offsets = colors - scene.backend.mean(colors, border)
-        distances = scene.xp.sqrt(sum_of_rows(offsets * offsets))
-        usual = scene.backend.mean(distances, border)
-        if self.typical_background:
-            return border - _graded(distances, usual + _BORDER_TOLERANCE, border)
-        return _graded(distances, usual, border)  # Eq. 5 and 6
-
-    def _combined_seeds(self, scene: Scene, foreground: Array, background: Array) -> Array:
-        salient = scene.above_mean(scene.stack(foreground, background))
-        by_foreground, by_background = salient[:, :1], salient[:, 1:]
-        if not self.intersect:
-            return scene.xp.maximum(by_foreground, by_background)
-        both = by_foreground * by_background
-        return scene.xp.where(scene.mean(both) > 0, both, by_foreground)
 
     def _refine(self, scene: Scene, combined: Array) -> Array:
         """Apply Eq. 8 and 9, along paths between touching superpixels."""
@@ -94,6 +78,32 @@ alpha, falloff, damping
         if self.normalize_geodesics:
             return sums[:, :1] / scene.xp.maximum(sums[:, 1:], 1)
         return sums[:, :1]
+
+
+@fused
+def _first_seeds(
+    math: TableMath, surroundedness: Array, colors: Array, border: Array, typical_background: bool
+) -> Array:
+    """Return the foreground's seeds and the background's, as two rows."""
+    foreground = _graded(surroundedness, math.mean(surroundedness), math.present)
+    distances = math.distance(colors, math.mean(colors, border))
+    usual = math.mean(distances, border)
+    if typical_background:
+        background = border - _graded(distances, usual + _BORDER_TOLERANCE, border)
+    else:
+        background = _graded(distances, usual, border)  # Eq. 5 and 6
+    return math.stack(foreground, background)
+
+
+@fused
+def _combine(math: TableMath, ranks: Array, intersect: bool) -> tuple[Array, Array, Array]:
+    """Return the saliency by each kind of seed, and the seeds that the two give together."""
+    foreground, background = ranks[:, :1], math.present - ranks[:, 1:]  # Eq. 7
+    by_foreground, by_background = math.above_mean(foreground), math.above_mean(background)
+    if not intersect:
+        return foreground, background, math.xp.maximum(by_foreground, by_background)
+    both = by_foreground * by_background
+    return foreground, background, math.xp.where(math.mean(both) > 0, both, by_foreground)
 
 
 def _graded(values: Array, mean: Array, members: Array) -> Array:

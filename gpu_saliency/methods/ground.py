@@ -2,12 +2,11 @@
 
 import dataclasses
 
-from gpu_saliency.core.arrays import Array
 from gpu_saliency.methods.base import Estimate
 
 
-def with_ground(estimate: Estimate, windows: Array) -> Estimate:
-    """Let a plain, smooth or see-through ground in the (N, 4) windows overrule an estimate."""
+def with_ground(estimate: Estimate) -> Estimate:
+    """Let a plain, smooth or see-through ground overrule an estimate."""
     backend, batch = estimate.regions.backend, estimate.regions.batch
-    ground = backend.find_ground(batch, backend.xp.ascontiguousarray(windows))
+    ground = backend.find_ground(batch, estimate.regions.windows())
     return dataclasses.replace(estimate, ground=ground)

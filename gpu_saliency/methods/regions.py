@@ -102,6 +102,7 @@ class SuperpixelRegions(Regions):
     name = "superpixels"
     superpixels: Superpixels
     members: Array
+    picture_windows: Array
 
     def paint(self, values: Array, dtype: str) -> Array:
         return self.backend.paint_superpixels(self.batch, self.superpixels, values, dtype)
@@ -114,7 +115,7 @@ class SuperpixelRegions(Regions):
         return xp.ones_like(self.members) + xp.arange(self.members.shape[2], dtype=np.float32)
 
     def windows(self) -> Array:
-        return self.backend.xp.ascontiguousarray(self.superpixels.grids[:, :4])
+        return self.picture_windows
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,19 @@
 """The superpixels and graphs that every method but FASA is built on."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from gpu_saliency.backends.contract import Backend
+from gpu_saliency.backends.contract import Backend, RowOperations
 from gpu_saliency.backends.tables import Affinity, Batch, Graph, Status, WorkingImages
 from gpu_saliency.core.arrays import Array
 from gpu_saliency.core.errors import MethodError
 from gpu_saliency.methods.base import Estimate, Method, qualified_name, within
 from gpu_saliency.methods.regions import SuperpixelRegions
+from gpu_saliency.methods.table_math import TableMath, fused, sum_of_rows
 
 MAX_SUPERPIXELS = 2048
 _LEAST_LIKENESS = 0.002  # in smoothing, so that a lone odd superpixel follows its neighbours
@@ -59,7 +62,7 @@ class SuperpixelMethod(Method):
     def estimate(self, backend: Backend, batch: Batch) -> Estimate:
         scene = Scene(backend, batch, self)
         members = scene.present * backend.has_structure(batch, scene.windows)
-        regions = SuperpixelRegions(backend, batch, scene.superpixels, members)
+        regions = SuperpixelRegions(backend, batch, scene.superpixels, members, scene.windows)
         values = regions.stretch(self._checked_rate(scene))
         return Estimate(regions, values, scene.stages, scene.confidence)
 
@@ -77,7 +80,7 @@ class SuperpixelMethod(Method):
         return values
 
 
-class Scene:
+class Scene(TableMath):
     """A batch cut into superpixels, which `SuperpixelMethod.rate` is given.
 
     A table is (N, R, K) float32 on the backend's device: N images, R rows and K superpixels, some
@@ -109,14 +112,14 @@ class Scene:
     """
 
     def __init__(self, backend: Backend, batch: Batch, method: SuperpixelMethod) -> None:
-        self.backend, self.xp = backend, backend.xp
+        self.backend = backend
         self.batch, self._solver_iterations = batch, method.solver_iterations
         self.windows = backend.find_pictures(batch) if method.ignore_bars else batch.windows
         self._sizes = method.working_pixels, method.superpixels
         self._working: WorkingImages | None = None
         self.superpixels = backend.slic(self.working, method.compactness, method.slic_iterations)
-        self.present = self.xp.minimum(self.superpixels.areas, 1)
-        self.border = (self.superpixels.sides != 0).astype(np.float32)
+        present, self.border = backend.fuse(_flags, self.superpixels.areas, self.superpixels.sides)
+        super().__init__(backend, present)
         self.stages: dict[str, Array] = {}
         self.confidence: Array | None = None
         self._graphs: dict[tuple[bool, bool], Graph] = {}
@@ -167,27 +170,6 @@ class Scene:
             self._graphs[key] = self.backend.connect(self.superpixels, *key)
         return self._graphs[key]
 
-    def mean(self, values: Array, weights: Array | None = None) -> Array:
-        """Return each row's (N, R, 1) mean over the superpixels, or weighted by one row."""
-        return self.backend.mean(values, self.present if weights is None else weights)
-
-    def stretch(self, values: Array) -> Array:
-        """Scale each row to [0, 1]. A constant row becomes 0."""
-        return self.backend.stretch(values, self.present)
-
-    def above_mean(self, values: Array) -> Array:
-        """Return 1 where a row exceeds its mean, and 0 elsewhere."""
-        return (values > self.mean(values)) * self.present
-
-    def stack(self, *tables: Array) -> Array:
-        """Join tables' rows into one table."""
-        return self.xp.concatenate(tables, axis=1)
-
-    def distance(self, table: Array, other: Array | float) -> Array:
-        """Return one row: the Euclidean distance over a table's rows to a table, mean or number."""
-        offsets = table - other
-        return self.xp.sqrt(sum_of_rows(offsets * offsets))
-
     def similar_means(self, features: Array, values: Array) -> Array:
         """Average values over all superpixels, weighted by exp(-distance) between features."""
         return self.backend.similar_means(_floats(features), _floats(values), self.present)
@@ -198,10 +180,14 @@ class Scene:
         This solves (I + strength L) x = values, for the Laplacian L of exp(-distance) between
         features, which by default are the colours over 10.
         """
+        return self.smoother(strength, features)(_floats(values) * self.present)
+
+    def smoother(self, strength: float, features: Array | None) -> Callable[[Array], Array]:
+        """Set `smooth` up once for several tables, which must be 0 at empty superpixels."""
         features = self.colors / 10 if features is None else _floats(features)
         affinity = self.backend.weigh_features(self.graph(), features, _LEAST_LIKENESS)
-        diagonal = strength * affinity.degrees + self.present
-        return self.solve(affinity, diagonal, strength, _floats(values) * self.present)
+        diagonal = _smoothing_diagonal(self, affinity.degrees, float(strength))
+        return partial(self.solve, affinity, diagonal, strength)
 
     def each_image(self, number: float) -> Array:
         return self.xp.full((len(self.present), 1, 1), number, np.float32)
@@ -221,9 +207,11 @@ def _floats(table: Array) -> Array:
     return table.astype(np.float32, copy=False)
 
 
-def sum_of_rows(table: Array) -> Array:
-    """Add rows one by one, so that the order does not depend on the batch."""
-    total = table[:, :1]
-    for row in range(1, table.shape[1]):
-        total = total + table[:, row : row + 1]
-    return total
+def _flags(operations: RowOperations, areas: Array, sides: Array) -> tuple[Array, Array]:
+    """Return 1 for each superpixel that has pixels, and 1 for each that touches the border."""
+    return operations.xp.minimum(areas, 1), (sides != 0).astype(np.float32)
+
+
+@fused
+def _smoothing_diagonal(math: TableMath, degrees: Array, strength: float) -> Array:
+    return strength * degrees + math.present

@@ -34,8 +34,8 @@ def plant(simulate, right, wrong):
         (colors, "__syncthreads();  // the tile is whole", ""),
         (
             colors,
-            "atomicAdd(tile + i * capacity + bin, sums[i])",
-            "tile[i * capacity + bin] += sums[i]",
+            "atomicAdd(tile + 5 * bin + i, at[i])",
+            "tile[5 * bin + i] += at[i]",
         ),
         (colors, "first + 16 <= pixel_count", "first < pixel_count"),
         (
@@ -44,7 +44,7 @@ def plant(simulate, right, wrong):
             "i < capacity; i += THREADS) tile[i] = 0",
         ),
         (superpixels, "__syncthreads();  // the direction is whole", ""),
-        (superpixels, "__syncwarp();  // and all changes", "//"),
+        (superpixels, "__syncwarp();  // the paths and the queue", "//"),
     ],
     ids=["barrier", "atomic", "overrun", "uncleared", "solver barrier", "warp barrier"],
 )
@@ -58,7 +58,7 @@ def test_the_checker_catches_a_memory_fault(simulate, results, right, wrong):
     ("results", "right", "wrong"),
     [
         (colors, "(width + 30) / 16", "(width + 15) / 16"),
-        (superpixels, "unsettled = __syncthreads_or(changed)", "unsettled = !__syncthreads_or(1)"),
+        (superpixels, "quiet = changed ? 0 : quiet + 1", "++quiet"),
     ],
     ids=["missed pixels", "early stop"],
 )
@@ -71,7 +71,7 @@ def test_the_comparison_catches_a_wrong_answer(simulate, results, right, wrong):
 def test_the_stand_in_refuses_a_host_array_in_a_method(simulate, monkeypatch):
     simulate(checked=False)
     monkeypatch.setattr(
-        Scene, "above_mean", lambda scene, values: values * np.ones(300, np.float32)
+        Scene, "stretch", lambda scene, values: values * np.ones(300, np.float32)
     )
     with pytest.raises(TypeError):
         gs.saliency(IMAGES, "fusion", backend="cuda")
@@ -104,7 +104,7 @@ def test_the_stand_in_catches_a_buffer_that_is_filled_again_too_soon(simulate, m
 
 
 def test_the_checker_catches_edges_beyond_their_room(simulate, monkeypatch):
-    plant(simulate, "fits = first_edge + edges <= room", "fits = true")
+    plant(simulate, "fits = claim + edges <= room", "fits = true")
     monkeypatch.setattr(graph, "_LEAST_ROOM", 0)
     with pytest.raises(KernelError, match=r"graph\.cu:\d+"):
         gs.saliency([photo(0, 300, 3)] * 2, gs.Fusion(superpixels=100), backend="cuda")

@@ -8,6 +8,7 @@ from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.cuda import (
     confidence,
     features,
+    fused,
     geodesics,
     graph,
     ground,
@@ -77,6 +78,7 @@ class CudaBackend(Launcher, Backend):
     find_components = objects.find_components
     draw_masks = objects.draw_masks
     rate_confidence = confidence.rate_confidence
+    fuse = fused.fuse
     mean = rows.mean
     stretch = rows.stretch
     histogram = histogram.histogram

@@ -6,57 +6,82 @@ DEVICE int boundary(int length, int parts, int index) {
 }
 
 DEVICE int part_of(int length, int parts, int position) {
-  return (2 * position + 1) * parts / (2 * length);
+  return (2u * position + 1) * parts / (2u * length);
 }
 
-// Positions in steps of 1 / cell_units of a cell.
+// Positions in steps of 1 / cell_units of a cell. `fine_at` gives them with 32 more bits, and grows
+// by 2 * step from one pixel to the next.
 struct Axis {
   u64 step;
   DEVICE Axis(int length, int cells, int cell_units)
       : step(((u64)(cells * cell_units) << 31) / length) {}
-  DEVICE int at(int pixel) const { return (int)((2u * pixel + 1) * step >> 32); }
+  DEVICE u64 fine_at(int pixel) const { return (2u * pixel + 1) * step; }
+  DEVICE int at(int pixel) const { return (int)(fine_at(pixel) >> 32); }
 };
 
-// One cell's nine centres, held in registers. A pixel's key for a centre takes five multiply-adds:
-// it is -16 times their squared distance, up to a term that all nine share, with the centre's place
-// inverted in its low bits. The greatest key wins; were it the least, the compiler would negate
-// each weight for every pixel. Positions count from the cell's corner, so that keys fit 32 bits.
-struct Candidates {
-  int weights[9][5], bias[9];
-  int columns, first_id, corner_x, corner_y;
+// A pixel's key for a centre is 16 times their squared distance, less a term that all centres
+// share, plus the centre's place among the nine. The least key wins. ABSENT is added for a centre
+// that is empty or outside the grid: it exceeds every real key, and three of it fit 32 bits.
+#define ABSENT (1 << 29)
 
-  template <class Area>
-  DEVICE Candidates(const int* centers, const Area* areas, int capacity, const Grid& grid,
-                    int column, int row, int cell_units)
-      : columns(grid.columns), first_id((row - 1) * grid.columns + column - 1),
-        corner_x(column * cell_units), corner_y(row * cell_units) {
-    const int corner[5] = {0, 0, 0, corner_x, corner_y};
+// A superpixel's centre, with the factors of a key already multiplied in.
+struct __align__(8) Center {
+  int color[3], norm;  // -32 times L, a and b, and 16 times the sum of their squares
+  int x, y;            // 4 times the position
+};
+
+// An empty superpixel's centre is put at its cell's corner, so that its keys cannot overflow.
+DEVICE Center center_of(int cell, const int (&mean)[5], bool is_empty, int columns, int cell_units) {
+  if (is_empty)
+    return {{}, ABSENT, cell % columns * 4 * cell_units, cell / columns * 4 * cell_units};
+  const int norm = mean[0] * mean[0] + mean[1] * mean[1] + mean[2] * mean[2];
+  return {{-32 * mean[0], -32 * mean[1], -32 * mean[2]}, 16 * norm, 4 * mean[3], 4 * mean[4]};
+}
+
+// Calls `visit(place, id, penalty)` for the nine cells around one. A cell outside the grid has the
+// id of the nearest one inside, and a penalty of ABSENT or twice that.
+template <class Visit>
+DEVICE void for_each_candidate(int column, int row, int columns, int rows, Visit visit) {
 #pragma unroll
-    for (int k = 0; k < 9; ++k) {
-      const int across = k % 3, down = k / 3, id = first_id + down * columns + across;
-      const bool present = (u32)(column + across - 1) < (u32)columns &&
-                           (u32)(row + down - 1) < (u32)grid.rows && areas[id] > 0;
-      bias[k] = present ? 15 - 4 * down - across : -LARGEST_INT;
+  for (int down = 0; down < 3; ++down)
 #pragma unroll
-      for (int d = 0; d < 5; ++d) {
-        const int center = present ? centers[d * capacity + id] - corner[d] : 0;
-        weights[k][d] = 32 * center;
-        bias[k] -= 16 * center * center;
-      }
+    for (int across = 0; across < 3; ++across) {
+      const bool has_row = down == 1 || (down ? row + 1 < rows : row > 0);
+      const bool has_column = across == 1 || (across ? column + 1 < columns : column > 0);
+      visit(4 * down + across,
+            (has_row ? row + down - 1 : row) * columns + (has_column ? column + across - 1 : column),
+            (has_row ? 0 : ABSENT) + (has_column ? 0 : ABSENT));
     }
+}
+
+// The nine centres for the pixels of one column of one cell, held in registers. Positions count
+// from the column's first pixel (x, y), so a key takes four multiply-adds and fits 32 bits.
+struct Candidates {
+  int weights[9][4], bias[9];
+
+  DEVICE Candidates(const Center* centers, int column, int row, int columns, int rows, int x,
+                    int y) {
+    for_each_candidate(column, row, columns, rows, [&](int place, int id, int penalty) {
+      const int k = place - place / 4;
+      const Center center = centers[id];
+      const int across = center.x - 4 * x, down = weights[k][3] = center.y - 4 * y;
+#pragma unroll
+      for (int c = 0; c < 3; ++c) weights[k][c] = center.color[c];
+      bias[k] = across * across + down * down + (center.norm + penalty + place);
+    });
   }
 
-  DEVICE int nearest(const Color& lab, int x, int y) const {
-    int greatest = -LARGEST_INT;
+  // Returns the place, as 4 * row + column, of the nearest centre to a pixel that is `below` (x, y).
+  DEVICE int nearest(const Color& lab, int below) const {
+    const int factors[4] = {lab.channel[0], lab.channel[1], lab.channel[2], -8 * below};
+    int least = LARGEST_INT;
 #pragma unroll
     for (int k = 0; k < 9; ++k) {
-      // x comes first, so that a caller who walks down a column pays for it once.
-      int key = bias[k] + weights[k][3] * (x - corner_x);
-      key += weights[k][4] * (y - corner_y);
+      int key = bias[k];
 #pragma unroll
-      for (int c = 0; c < 3; ++c) key += weights[k][c] * lab.channel[c];
-      greatest = max(greatest, key);
+      for (int i = 0; i < 4; ++i) key += weights[k][i] * factors[i];
+      least = min(least, key);
     }
-    return first_id + (~greatest >> 2 & 3) * columns + (~greatest & 3);
+    return least & 15;
   }
 };

@@ -10,6 +10,7 @@ typedef unsigned long long u64;
 #define ALL_LANES 0xffffffffu
 #define LARGEST_INT 0x7fffffff
 #define LARGEST_FLOAT 3.0e38f
+#define LOG2_E 1.44269504f
 
 // Rows of the tables in backends/tables.py.
 struct Layout { i64 first, width, height; };
@@ -19,8 +20,12 @@ struct Grid { Window window; int width, height, columns, rows; };
 // In a pass over every pixel, a block does part `index` of the `count` parts of one image.
 struct Share {
   int image, index, count;
-  DEVICE i64 begin(i64 items) const { return items * index / count; }
-  DEVICE i64 end(i64 items) const { return items * (index + 1) / count; }
+  // An image has fewer than 2^32 pixels, so one short division serves. The first parts take one
+  // item more than the others.
+  DEVICE u32 begin(u32 items) const {
+    return items / count * index + min(items % count, (u32)index);
+  }
+  DEVICE u32 end(u32 items) const { return begin(items) + items / count + (index < items % count); }
 };
 
 DEVICE int lane_index() { return threadIdx.x & 31; }

@@ -7,7 +7,7 @@ from gpu_saliency.backends.tables import Affinity, Graph, WorkingImages
 from gpu_saliency.core.arrays import Array
 
 _NODES_PER_BLOCK = 32
-_ROWS_PER_BLOCK = 4
+_MEANS_THREADS, _TILE = 160, 8
 
 
 def roughness(gpu: Launcher, working: WorkingImages) -> Array:
@@ -33,12 +33,14 @@ def weigh_features(gpu: Launcher, graph: Graph, features: Array, floor: float) -
 
 
 def similar_means(gpu: Launcher, features: Array, values: Array, members: Array) -> Array:
-    images, rows, nodes = values.shape
+    (images, rows, nodes), dimensions = values.shape, features.shape[1]
     means = gpu.xp.empty(values.shape, np.float32)
-    grid = blocks_for(nodes, _NODES_PER_BLOCK), images, blocks_for(rows, _ROWS_PER_BLOCK)
-    gpu.launch(
-        "features.similar_means", grid, 256,
-        *map(gpu.xp.ascontiguousarray, (features, values, members)),
-        features.shape[1], rows, nodes, means,
-    )  # fmt: skip
+    tables = [gpu.xp.ascontiguousarray(table) for table in (features, values, members)]
+    at_once = 1 if rows == 1 else 4
+    for first_row in range(0, rows, at_once):
+        gpu.launch(
+            f"features.similar_means_{at_once}", images * blocks_for(nodes, _MEANS_THREADS),
+            _MEANS_THREADS, *tables, dimensions, rows, nodes, first_row, means,
+            words=blocks_for(nodes, _TILE) * _TILE * (1 + at_once + dimensions), other_bytes=0,
+        )  # fmt: skip
     return means

@@ -6,8 +6,7 @@ from gpu_saliency.backends.cuda.launcher import Launcher, blocks_for
 from gpu_saliency.backends.tables import Graph
 from gpu_saliency.core.arrays import Array
 
-_WARPS = 4
-_WAITING_WORDS = 64
+_WARPS = 2
 
 
 def geodesic_sums(
@@ -15,10 +14,11 @@ def geodesic_sums(
 ) -> Array:
     images, rows, nodes = values.shape
     sums = gpu.xp.empty(values.shape, np.float32)
+    ring = 1 << (nodes - 1).bit_length()
     gpu.launch(
         "geodesics.geodesic_sums", (blocks_for(nodes, _WARPS), images), 32 * _WARPS,
         graph.starts, graph.neighbors, graph.lengths, gpu.xp.ascontiguousarray(values),
-        sigma, shortening, nodes, rows, sums,
-        words=_WARPS * (nodes + _WAITING_WORDS),
+        sigma, shortening, nodes, ring, rows, sums,
+        words=_WARPS * (nodes + ring),
     )  # fmt: skip
     return sums

@@ -5,8 +5,8 @@
 #define THREADS 256
 #define TEAM 8  // lanes that share one node's edges
 
-DEVICE float color_distance(const float* __restrict__ colors, int depth, int nodes, int one,
-                            int other) {
+DEVICE float color_distance(const float* __restrict__ colors, int depth, u32 nodes, u32 one,
+                            u32 other) {
   float sum = 0;
 #pragma unroll 3
   for (int c = 0; c < depth; ++c)
@@ -14,75 +14,63 @@ DEVICE float color_distance(const float* __restrict__ colors, int depth, int nod
   return sqrtf(sum);
 }
 
-// Touching superpixels as a matrix of bits, with those on the border joined if `border` has any.
-struct Joined {
-  const u32 *touching, *border;
-  int words;
-  DEVICE u32 word(int node, int index) const {
-    const bool on_border = border[node / 32] >> node % 32 & 1;
-    return touching[node * words + index] | (on_border ? border[index] : 0);
-  }
-};
-
-// Turns each node's degree into where its edges start, from `total` on. One warp's work.
-DEVICE void find_starts(const u32* rows, int nodes, int words, int total, int* starts) {
-  if (lane_index() == 0) starts[0] = total;
-  for (int first = 0; first < nodes; first += 32) {
-    const int node = first + lane_index();
-    int end = 0;
-    for (int index = 0; node < nodes && index < words; ++index)
-      end += __popc(rows[node * words + index]);
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const int earlier = __shfl_up_sync(ALL_LANES, end, distance);
-      if (lane_index() >= distance) end += earlier;
-    }
-    if (node < nodes) starts[node + 1] = total + end;
-    total += __shfl_sync(ALL_LANES, end, 31);
-  }
-}
-
-// A block for each image, and a thread for each word of its matrix of bits. An image that finds no
+// A block for each image, and a thread for each row of its matrix of bits. An image that finds no
 // room gets no edges, and leaves `claimed` above `room` for the host to see.
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
 connect(const u32* __restrict__ touching, const int* __restrict__ sides, int nodes, int room,
         int join_border, int two_hops, u64* claimed, int* starts, short* neighbors, int* spill) {
-  __shared__ u64 first_edge;
+  __shared__ u64 claim;
   const i64 image = blockIdx.x;
   const int words = (nodes + 31) / 32;
-  u32* border = (u32*)workspace(spill, (nodes + 1) * words);
-  u32* rows = border + words;
-  const Joined joined = {touching + image * nodes * words, border, words};
-  starts += image * (nodes + 1);
+  // The nodes that are joined along the border, and those with all that touch them.
+  u32* border = (u32*)workspace(spill, (nodes + 2) * words);
+  u32 *near_border = border + words, *rows = near_border + words;
+  touching += image * nodes * words, starts += image * (nodes + 1);
+  const auto on_border = [&](int node) { return border[node / 32] >> node % 32 & 1; };
 
   for (int node = threadIdx.x; node < 32 * words; node += THREADS) {
     const u32 votes =
         __ballot_sync(ALL_LANES, join_border && node < nodes && sides[image * nodes + node]);
-    if (lane_index() == 0) border[node / 32] = votes;
+    if (lane_index() == 0) border[node / 32] = near_border[node / 32] = votes;
   }
   __syncthreads();  // the border is whole
+  for (int node = threadIdx.x; node < nodes && two_hops; node += THREADS)
+    for (int i = 0; i < words && on_border(node); ++i)
+      if (const u32 bits = touching[node * words + i]) atomicOr(near_border + i, bits);
+  __syncthreads();  // and so is what touches it
+
   int edges = 0;
-  for (int item = threadIdx.x; item < nodes * words; item += THREADS) {
-    const int node = item / words, index = item % words;
-    u32 bits = joined.word(node, index);
-    for (int i = 0; two_hops && i < words; ++i)
-      for_each_bit(joined.word(node, i), 32 * i, [&](int via) { bits |= joined.word(via, index); });
-    rows[item] = index == node / 32 ? bits & ~(1u << node % 32) : bits;
-    edges += __popc(rows[item]);
+  for (int node = threadIdx.x; node < nodes; node += THREADS) {
+    const u32* own = touching + node * words;
+    const bool is_on_border = on_border(node);
+    const bool reaches_border = two_hops && near_border[node / 32] >> node % 32 & 1;
+    u32* row = rows + node * words;
+    for (int i = 0; i < words; ++i)
+      row[i] = own[i] | (is_on_border ? near_border[i] : reaches_border ? border[i] : 0);
+    for (int word = 0; word < words && two_hops; ++word)
+      for_each_bit(own[word], 32 * word, [&](int via) {
+        for (int i = 0; i < words; ++i) row[i] |= touching[via * words + i];
+      });
+    row[node / 32] &= ~(1u << node % 32);
+    for (int i = 0; i < words; ++i) edges += __popc(row[i]);
   }
-  edges = block_reduce<THREADS>(edges, Sum());  // and the rows are whole
-  if (threadIdx.x == 0) first_edge = atomicAdd(claimed, (u64)edges);
+  edges = block_reduce<THREADS>(edges, Sum());
+  if (threadIdx.x == 0) claim = atomicAdd(claimed, (u64)edges);
   __syncthreads();  // the claim is made
-  const bool fits = first_edge + edges <= room;
-  const int used_words = fits ? words : 0;
-  if (warp_index() == 0) find_starts(rows, nodes, used_words, fits ? first_edge : 0, starts);
-  __syncthreads();  // the starts are whole
-  for (int item = threadIdx.x; item < nodes * used_words; item += THREADS) {
-    const int node = item / words, index = item % words;
-    int edge = starts[node];
-    for (int i = 0; i < index; ++i) edge += __popc(rows[node * words + i]);
-    for_each_bit(rows[item], 32 * index, [&](int other) { neighbors[edge++] = other; });
+  const bool fits = claim + edges <= room;
+
+  int taken = fits ? claim : 0;
+  for (int first = 0; first < nodes; first += THREADS) {
+    const int node = first + threadIdx.x, used_words = fits && node < nodes ? words : 0;
+    int degree = 0;
+    for (int i = 0; i < used_words; ++i) degree += __popc(rows[node * words + i]);
+    int edge = taken + block_scan<THREADS>(degree) - degree;
+    taken += block_reduce<THREADS>(degree, Sum());
+    if (node < nodes) starts[node] = edge;
+    for (int i = 0; i < used_words; ++i)
+      for_each_bit(rows[node * words + i], 32 * i, [&](int other) { neighbors[edge++] = other; });
   }
+  if (threadIdx.x == 0) starts[nodes] = taken;
 }
 
 // Graph.statistics, whose rows are gridDim.x apart.
@@ -122,7 +110,9 @@ measure(const int* __restrict__ starts, const short* __restrict__ neighbors,
   starts += image * (nodes + 1), colors += image * depth * nodes;
   for (int node = threadIdx.x / TEAM; node < nodes; node += THREADS / TEAM)
     for (int edge = starts[node] + threadIdx.x % TEAM; edge < starts[node + 1]; edge += TEAM)
-      lengths[edge] = color_distance(colors, depth, nodes, node, neighbors[edge]);
+      // Lab is by far the commonest, and a constant depth lets the compiler hold the node's colour.
+      lengths[edge] = depth == 3 ? color_distance(colors, 3, nodes, node, neighbors[edge])
+                                 : color_distance(colors, depth, nodes, node, neighbors[edge]);
   __syncthreads();  // the lengths are whole
   describe_edges(starts, lengths, nodes, statistics + image);
 }

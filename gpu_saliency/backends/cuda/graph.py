@@ -37,22 +37,31 @@ def connect(gpu: Launcher, superpixels: Superpixels, join_border: bool, two_hops
         "graph.connect", images, 256,
         superpixels.touching, superpixels.sides, nodes, room, join_border, two_hops,
         claimed, starts, neighbors,
-        words=(nodes + 1) * row_words,
+        words=(nodes + 2) * row_words,
     )  # fmt: skip
-    return _LazyGraph(
-        starts, neighbors, partial(_measure, gpu, starts, neighbors, superpixels.colors)
-    )
+    measure = partial(_measure, gpu, starts, neighbors, superpixels.colors)
+    return SuperpixelGraph(starts, neighbors, any(kind), measure)
 
 
-class _LazyGraph(Graph):
-    """Lengths are two thirds of a graph's memory, and a method that weighs features needs none."""
+class SuperpixelGraph(Graph):
+    """A graph whose edges are measured only when their lengths are first asked for.
 
+    Lengths are two thirds of a graph's memory, and a method that weighs features needs none.
+    """
+
+    is_far: bool  # whether it also joins superpixels that do not touch
     _measured: Callable[[], tuple[Array, Array]]
 
     def __init__(
-        self, starts: Array, neighbors: Array, measure: Callable[[], tuple[Array, Array]]
+        self,
+        starts: Array,
+        neighbors: Array,
+        is_far: bool,
+        measure: Callable[[], tuple[Array, Array]],
     ) -> None:
-        vars(self).update(starts=starts, neighbors=neighbors, _measured=cache(measure))
+        vars(self).update(
+            starts=starts, neighbors=neighbors, is_far=is_far, _measured=cache(measure)
+        )
 
     lengths = property(lambda self: self._measured()[0])
     statistics = property(lambda self: self._measured()[1])

@@ -5,16 +5,15 @@
 #define THREADS 256
 // Extremes are kept as maxima of BIAS - value and BIAS + value, so that they can start as zeros.
 #define BIAS (2 << CURVE_BITS)
-// Counted from the corner of a tile this large, a sum of squares fits 32 bits.
-#define TILE_GROUPS 16
+// Counted from the corner of a tile this large, its `Sums` fit 32 bits.
+#define TILE_GROUPS 8
 #define TILE_ROWS 256
-#define NO_BIN 0x10000000u
 
 // Pass 1 reads 3 bytes a pixel.
 extern "C" __global__ void __launch_bounds__(THREADS)
-lab_range(const u8* __restrict__ pixels, i64 pixel_count, const Layout* layouts,
-          const Share* shares, const u16* __restrict__ lab_tables, int* extremes) {
-  const LabTables* tables = share_tables(lab_tables);
+lab_range(const u8* __restrict__ pixels, const Layout* layouts, const Share* shares,
+          const u16* __restrict__ lab_tables, int* extremes) {
+  const SharedTables tables = share_tables<THREADS>(lab_tables);
   const Share share = shares[blockIdx.x];
   const Layout layout = layouts[share.image];
   const i64 count = layout.width * layout.height;
@@ -22,22 +21,23 @@ lab_range(const u8* __restrict__ pixels, i64 pixel_count, const Layout* layouts,
   __syncthreads();  // the tables are whole
 
   int low[3] = {BIAS, BIAS, BIAS}, high[3] = {-BIAS, -BIAS, -BIAS};
-  for (i64 first = (begin & ~15) + 16 * threadIdx.x; first < end; first += 16 * THREADS) {
-    const PixelGroup group(pixels, first, pixel_count);
-    const u32 mine = group_mask(first, begin, end);
-    const auto widen = [&](u32 wanted) {
+  const auto widen = [&](const Color& color) {
 #pragma unroll
-      for (int k = 0; k < 16; ++k) {
-        if (!(wanted >> k & 1)) continue;
-        const Color color = group.opponents_at(tables, k);
+    for (int c = 0; c < 3; ++c)
+      low[c] = min(low[c], color.channel[c]), high[c] = max(high[c], color.channel[c]);
+  };
+  const i64 aligned_begin = min((begin + 15) & ~15, end);
+  const int groups = (end - aligned_begin) / 16;
+#pragma unroll 1
+  for (int index = threadIdx.x; index < groups; index += THREADS) {
+    const PixelGroup group((const uint4*)(pixels + 3 * aligned_begin) + 3 * index);
 #pragma unroll
-        for (int c = 0; c < 3; ++c)
-          low[c] = min(low[c], color.channel[c]), high[c] = max(high[c], color.channel[c]);
-      }
-    };
-    // A whole group gets its own copy without branches, whose look-ups can overlap.
-    if (mine == 0xffff) widen(0xffff);
-    else widen(mine);
+    for (int k = 0; k < 16; ++k) widen(group.opponents_at(tables, k));
+  }
+  if (warp_index() == 0) {  // The ragged ends have fewer than 16 pixels each.
+    const i64 single = lane_index() < 16 ? begin + lane_index() : end + lane_index() - 32;
+    const u8* rgb = pixels + 3 * single;
+    if (single >= begin && single < end) widen(tables.opponents_of(rgb[0], rgb[1], rgb[2]));
   }
   int extreme = 0;  // lane i ends up with extreme i, so that a warp makes one atomic request
 #pragma unroll
@@ -49,69 +49,105 @@ lab_range(const u8* __restrict__ pixels, i64 pixel_count, const Layout* layouts,
   if (lane_index() < 6) atomicMax(extremes + 6 * share.image + lane_index(), extreme);
 }
 
-// A thread's sums for the bin that it met last. On a flat region they never leave its registers.
-struct HeldBin {
-  u32 bin = NO_BIN, sums[5] = {};
+// Each channel's step is the top byte of a product, and one dot product makes a bin of the three.
+// L's weight may be 256, which no byte holds, so its step appears twice.
+static_assert(BIN_SHIFT == 24, "a step must fill the top byte");
+DEVICE u32 weights_of_steps(u32 steps) {
+  return steps * steps / 2 | (steps * steps + 1) / 2 << 8 | steps << 16 | 1 << 24;
+}
 
-  DEVICE void release(u32* tile, int capacity) {
-    if (bin == NO_BIN) return;
-#pragma unroll
-    for (int i = 0; i < 5; ++i) {
-      atomicAdd(tile + i * capacity + bin, sums[i]);
-      sums[i] = 0;
-    }
+DEVICE u32 bin_of(const Color& color, const u32 (&scale)[3], const u32 (&offset)[3], u32 weights) {
+  const auto product = [&](int c) { return color.channel[c] * scale[c] + offset[c]; };
+  const u32 steps = __byte_perm(__byte_perm(product(0), product(1), 0x733), product(2), 0x7210);
+  return __dp4a(steps, weights, 0u);
+}
+
+// The bins of a group's 16 pixels, two to a word.
+struct GroupBins {
+  u32 pairs[8];
+
+  // Registers cannot be indexed, so this selects by the bits of k.
+  DEVICE u32 at(u32 k) const {
+    const u32 selector = 0x10 + 0x22 * (k & 3);
+    const auto among_four = [&](int i) { return __byte_perm(pairs[i], pairs[i + 1], selector); };
+    const u32 early = k & 4 ? among_four(2) : among_four(0);
+    const u32 late = k & 4 ? among_four(6) : among_four(4);
+    return (k >= 8 ? late : early) & 0xffff;
   }
 
-  // Adds a group's pixels, one distinct bin at a time in rising order. Photos have few in 16
-  // pixels, so this makes far fewer atomic adds than a pixel or a run at a time would.
-  DEVICE void add_group(const u32 (&bins)[16], u32 x, u32 y, u32* tile, int capacity) {
-    u32 current = NO_BIN;
-#pragma unroll
-    for (int k = 0; k < 16; ++k) current = min(current, bins[k]);
-    while (current < NO_BIN) {
-      u32 packed = 0, gap = NO_BIN;
-#pragma unroll
-      for (int k = 0; k < 16; ++k) {
-        if (bins[k] == current) packed += 1 + (k << 8) + (k * k << 16);
-        gap = min(gap, bins[k] - current - 1);  // bins that are done wrap round
-      }
-      if (current != bin) release(tile, capacity);
-      bin = current;
-      const u32 n = packed & 255, sum_k = packed >> 8 & 255, sum_kk = packed >> 16;
-      sums[0] += n, sums[1] += n * x + sum_k, sums[2] += n * y;
-      sums[3] += (n * x + 2 * sum_k) * x + sum_kk, sums[4] += n * y * y;
-      current += gap + 1;
+  DEVICE void store(u32 mine, u16* __restrict__ to) const {
+    if (mine == 0xffff) {
+      ((uint4*)to)[0] = make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
+      ((uint4*)to)[1] = make_uint4(pairs[4], pairs[5], pairs[6], pairs[7]);
+    } else {
+      for_each_bit(mine, 0, [&](int k) { to[k] = at(k); });
     }
   }
 };
 
-DEVICE void store_bins(const u32 (&bins)[16], u32 mine, u16* __restrict__ to) {
-  if (mine == 0xffff) {
-#pragma unroll
-    for (int k = 0; k < 16; k += 8)
-      *(uint4*)(to + k) =
-          make_uint4(bins[k] | bins[k + 1] << 16, bins[k + 2] | bins[k + 3] << 16,
-                     bins[k + 4] | bins[k + 5] << 16, bins[k + 6] | bins[k + 7] << 16);
-    return;
+// A place between two pixels of a row, with its square and its cube.
+struct Edge {
+  u32 x, square, cube;
+  DEVICE Edge(u32 x) : x(x), square(x * x), cube(x * x * x) {}
+};
+
+// A bin's sums over part of a tile. A run of pixels from x = a up to b adds b - a, b^2 - a^2 and
+// b^3 - a^3, which cost less than its sums of x and x^2 and give them in `flush_tile`. The last two
+// sums are of y and y^2.
+struct Sums {
+  u32 at[5];
+
+  static DEVICE Sums of_run(const Edge a, const Edge b, u32 y) {
+    const u32 length = b.x - a.x;
+    return {{length, b.square - a.square, b.cube - a.cube, length * y, length * (y * y)}};
   }
+
+  DEVICE void add_to(u32* tile, u32 bin) const {
 #pragma unroll
-  for (int k = 0; k < 16; ++k)
-    if (mine >> k & 1) to[k] = bins[k];
-}
+    for (int i = 0; i < 5; ++i) atomicAdd(tile + 5 * bin + i, at[i]);
+  }
+};
+
+// A thread's sums for the bin that last began a group. On a flat region, where the atomic adds of a
+// whole warp would collide, they never leave its registers.
+struct HeldBin {
+  u32 bin = 0;
+  Sums sums = {};
+
+  // Adds the pixels that are `mine` of a group at (x, y), a run of equal bins at a time. `changes`
+  // has a bit for each pixel whose bin differs from that of the pixel before.
+  DEVICE void add_group(const GroupBins& bins, u32 changes, u32 mine, u32 x, u32 y, u32* tile) {
+    Edge stop(x + 32 - __clz(mine));
+#pragma unroll 1
+    for (changes &= mine & mine << 1; changes;) {
+      const u32 k = 31 - __clz(changes);
+      const Edge start(x + k);
+      Sums::of_run(start, stop, y).add_to(tile, bins.at(k));
+      stop = start, changes ^= 1u << k;
+    }
+    const u32 first = __ffs(mine) - 1;
+    const u32 first_bin = first ? bins.at(first) : bins.pairs[0] & 0xffff;
+    if (first_bin != bin && sums.at[0]) sums.add_to(tile, bin), sums = {};
+    bin = first_bin;
+    const Sums run = Sums::of_run(x + first, stop, y);
+#pragma unroll
+    for (int i = 0; i < 5; ++i) sums.at[i] += run.at[i];
+  }
+};
 
 // Moves a tile's sums to the image's origin, adds them to the image's, and clears them.
 DEVICE void flush_tile(u32* tile, int capacity, i64 left, i64 top, i64* image_sums) {
   for (int bin = threadIdx.x; bin < capacity; bin += THREADS) {
-    const i64 n = tile[bin];
-    if (n == 0) continue;
-    const i64 x = tile[capacity + bin], y = tile[2 * capacity + bin];
-    const i64 moved[5] = {n, x + n * left, y + n * top,
-                          tile[3 * capacity + bin] + (2 * x + n * left) * left,
-                          tile[4 * capacity + bin] + (2 * y + n * top) * top};
+    u32* sums = tile + 5 * bin;
+    if (sums[0] == 0) continue;
+    const i64 n = sums[0], x = (sums[1] - sums[0]) / 2, y = sums[3];
+    const i64 x_squared = (sums[2] - sums[0]) / 3 - x;
+    const i64 moved[5] = {n, x + n * left, y + n * top, x_squared + (2 * x + n * left) * left,
+                          sums[4] + (2 * y + n * top) * top};
 #pragma unroll
     for (int i = 0; i < 5; ++i) {
       atomicAdd((u64*)image_sums + i * capacity + bin, (u64)moved[i]);
-      tile[i * capacity + bin] = 0;
+      sums[i] = 0;
     }
   }
 }
@@ -122,10 +158,10 @@ DEVICE void flush_tile(u32* tile, int capacity, i64 left, i64 top, i64* image_su
 // Pass 2 reads 3 bytes a pixel and writes 2. The image is cut into upright strips of at most
 // TILE_GROUPS groups; a block takes a run of their rows, tile by tile, into its own histogram.
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
-count_colors(const u8* __restrict__ pixels, i64 pixel_count, const Layout* layouts,
-             const Share* shares, const u16* __restrict__ lab_tables, const int* extremes,
+count_colors(const u8* __restrict__ pixels, const Layout* layouts, const Share* shares,
+             const u16* __restrict__ lab_tables, const int* extremes, i64 pixel_count,
              int steps, int* ranges, i64* sums, u16* __restrict__ pixel_bins, int* spill) {
-  const LabTables* tables = share_tables(lab_tables);
+  const SharedTables tables = share_tables<THREADS>(lab_tables);
   const int capacity = steps * steps * steps;
   u32* tile = (u32*)workspace(spill, 5 * capacity);
   for (int i = threadIdx.x; i < 5 * capacity; i += THREADS) tile[i] = 0;
@@ -155,28 +191,33 @@ count_colors(const u8* __restrict__ pixels, i64 pixel_count, const Layout* layou
     const int left = 16 * first_group - 15;
     __syncthreads();  // the tables are whole, and the tile is clear
 
+    // A thread walks down a band of one column of groups, where the bin that it holds often lasts.
+    const Share band = {0, (int)threadIdx.x / groups, THREADS / groups};
+    const int column = first_group + threadIdx.x % groups;
+    const u32 bottom = band.index < band.count ? band.end(rows) : 0;
     HeldBin held;
-    for (int item = threadIdx.x; item < rows * groups; item += THREADS) {
-      const int y = item / groups;
-      const i64 row_first = layout.first + (i64)(top + y) * width;
-      const i64 first = (row_first & ~15) + 16 * (first_group + item - y * groups);
-      if (first >= row_first + width) continue;
-      const PixelGroup group(pixels, first, pixel_count);
-      const u32 mine = group_mask(first, row_first, row_first + width);
-      u32 bins[16];
+    for (u32 y = band.begin(rows); y < bottom; ++y) {
+      const i64 row_first = layout.first + (top + y) * (u32)width;
+      // The group's first pixel, counted from the row's. It is negative if the row starts inside.
+      const int x = 16 * column - ((int)row_first & 15);
+      if (x >= width) continue;
+      const PixelGroup group(pixels, row_first + x, pixel_count);
+      const u32 mine = (1u << min(width - x, 16)) - (1u << max(-x, 0));
+      GroupBins bins;
+      u32 changes = 0, previous = 0;
 #pragma unroll
       for (int k = 0; k < 16; ++k) {
         const Color color = group.opponents_at(tables, k);
-        u32 bin = 0;
-#pragma unroll
-        for (int c = 0; c < 3; ++c)
-          bin = bin * steps + ((color.channel[c] * scale[c] + offset[c]) >> BIN_SHIFT);
-        bins[k] = mine >> k & 1 ? bin : NO_BIN;
+        const u32 bin = bin_of(color, scale, offset, weights_of_steps(steps));
+        // The pixels of another image may lie outside this one's range, and give any number.
+        bins.pairs[k / 2] = k % 2 ? __byte_perm(previous, bin, 0x5410) : 0;
+        changes += min(bin ^ previous, 1u) << k;
+        previous = bin;
       }
-      store_bins(bins, mine, pixel_bins + first);
-      held.add_group(bins, (int)(first - row_first) - left, y, tile, capacity);
+      bins.store(mine, pixel_bins + row_first + x);
+      held.add_group(bins, changes, mine, x - left, y, tile);
     }
-    held.release(tile, capacity);
+    if (held.sums.at[0]) held.sums.add_to(tile, held.bin);
     __syncthreads();  // the tile is whole
     flush_tile(tile, capacity, left, top, sums + (i64)share.image * 5 * capacity);
     line += rows;

@@ -15,11 +15,11 @@ def histogram(gpu: Launcher, batch: Batch, bins: int) -> Histogram:
         pixel_bins=xp.empty(batch.pixel_count, np.uint16),
     )
     extremes = xp.zeros((images, 2, 3), np.int32)
-    inputs = batch.pixels, batch.pixel_count, batch.layout, batch.shares, gpu.lab_tables, extremes
+    inputs = batch.pixels, batch.layout, batch.shares, gpu.lab_tables, extremes
     gpu.launch("histogram.lab_range", len(batch.shares), 256, *inputs)
     gpu.launch(
         "histogram.count_colors", len(batch.shares), 256,
-        *inputs, bins, found.ranges, found.sums, found.pixel_bins,
+        *inputs, batch.pixel_count, bins, found.ranges, found.sums, found.pixel_bins,
         words=5 * bins**3, other_bytes=gpu.lab_tables.nbytes,
     )  # fmt: skip
     return found

@@ -4,6 +4,7 @@ CuPy checks nothing: it passes a Python int as 64 bits, ignores strides and take
 """
 
 import functools
+import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ _C_TYPES: dict[str, type[np.generic]] = {
     "float": np.float32,
 }
 _NULL = np.uintp(0)
+generated_sources: dict[str, list[str]] = {}
 
 
 def _literal(value: Any) -> str:
@@ -65,18 +67,30 @@ def _definitions(source: str) -> str:
     return "".join(f"#define {name} {_literal(value)}\n" for name, value in values.items())
 
 
-def _inlined(name: str) -> str:
+def _lines_of(name: str) -> list[str]:
+    return resources.files(__package__).joinpath(name).read_text("utf-8").splitlines()
+
+
+def _inlined(name: str, lines: list[str]) -> str:
     """Put headers in place, because CuPy's cache would not notice a change in an included file."""
-    lines = resources.files(__package__).joinpath(name).read_text("utf-8").splitlines()
-    for index, line in enumerate(lines):
+    text = f'#line 1 "{name}"\n'
+    for number, line in enumerate(lines, 1):
         if included := re.fullmatch(r'#include "(.+)"', line):
-            lines[index] = f'{_inlined(included[1])}#line {index + 2} "{name}"'
-    return f'#line 1 "{name}"\n' + "\n".join(lines) + "\n"
+            line = f'{_inlined(included[1], _lines_of(included[1]))}#line {number + 1} "{name}"'
+        text += f"{line}\n"
+    return text
+
+
+def add_source(lines: list[str]) -> str:
+    """Take generated source, and return a stem that `launch` treats as a file's."""
+    stem = "generated_" + hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
+    generated_sources[stem] = lines
+    return stem
 
 
 @functools.cache
 def read_source(stem: str) -> str:
-    source = _inlined(f"{stem}.cu")
+    source = _inlined(f"{stem}.cu", generated_sources.get(stem) or _lines_of(f"{stem}.cu"))
     return _definitions(source) + source
 
 

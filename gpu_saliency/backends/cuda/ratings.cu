@@ -1,8 +1,9 @@
 // From a histogram to each colour's saliency: Eq. 3, 4 and 9 to 12 of FASA.
-// A block for each image, and a thread for each colour that occurs in it.
+// A block for each image, and a thread or a team of threads for each colour that occurs in it.
 #include "common.cuh"
 
-#define THREADS 256
+#define THREADS 512
+#define TEAM 4  // lanes that share one colour's partners
 
 // ratings.py reserves room for one of these for each bin. The odd size spreads them over the banks.
 struct Entry {
@@ -89,7 +90,7 @@ DEVICE float distance_from_prior(const float (&shape)[4]) {
   return sum;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 4)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 rate_colors(const Layout* layouts, const int* ranges, const i64* sums, int steps, float most_sigma,
             float sigma_per_range, int coverage_ppm, int heavy_tails, float probability_floor,
             float* saliency, float* probability, float* contrast, float* rectangles, int* owners,
@@ -130,28 +131,35 @@ rate_colors(const Layout* layouts, const int* ranges, const i64* sums, int steps
   const bool drops = coverage_ppm < 1000000;
   if (drops) keep_common(entries, used, pixels, coverage_ppm);
 
-  int widest = 0;
+  int low[3] = {LARGEST_INT, LARGEST_INT, LARGEST_INT}, high[3] = {}, widest = 0;
   for (int k = threadIdx.x; k < used; k += THREADS) {
     if (!entries[k].kept) continue;
     pool_moments(entries, k, drops ? 0 : k, drops ? used : k + 1, sums, capacity);
-    for (int j = 0; j < used; ++j)
-      for (int c = 0; c < 3; ++c)
-        if (entries[j].kept) widest = max(widest, entries[k].color[c] - entries[j].color[c]);
+#pragma unroll
+    for (int c = 0; c < 3; ++c)
+      low[c] = min(low[c], entries[k].color[c]), high[c] = max(high[c], entries[k].color[c]);
   }
-  widest = block_reduce<THREADS>(widest, Greatest());  // and the moments are whole
+#pragma unroll
+  for (int c = 0; c < 3; ++c) {  // These barriers also make the moments whole.
+    const int lowest = block_reduce<THREADS>(low[c], Least());
+    widest = max(widest, block_reduce<THREADS>(high[c], Greatest()) - lowest);
+  }
   const float sigma = max(min(most_sigma * COLOR_UNITS, sigma_per_range * widest), 1.0f);
-  const float falloff = -0.5f / squared(sigma);
+  const float falloff = -0.5f * LOG2_E / squared(sigma);
+  const int member = threadIdx.x % TEAM;
 
-  for (int k = threadIdx.x; k < used; k += THREADS) {
-    if (!entries[k].kept) continue;
+  // A team without a colour repeats the last one, so that whole warps reach the reductions.
+  for (int first = warp_index() * (32 / TEAM); first < used; first += THREADS / TEAM) {
+    const int wanted = first + lane_index() / TEAM, k = min(wanted, used - 1);
     const int color[3] = {entries[k].color[0], entries[k].color[1], entries[k].color[2]};
-    const float own_mean[2] = {entries[k].mean[0], entries[k].mean[1]};
+    const Entry& owner = entries[entries[k].owner];  // Only a kept colour has moments.
+    const float own_mean[2] = {owner.mean[0], owner.mean[1]};
     float total = 0, difference = 0, shift[2] = {}, spread[2] = {};
-    for (int j = 0; j < used; ++j) {
+    for (int j = member; j < used; j += TEAM) {
       const Entry& other = entries[j];
       if (!other.kept) continue;
       const float distance = (float)squared_distance(color, other);
-      const float likeness = expf(falloff * distance);  // Eq. 3
+      const float likeness = exp2f(falloff * distance);  // Eq. 3
       total += likeness * other.weight;
       difference += sqrtf(distance) * other.weight;  // Eq. 11
 #pragma unroll
@@ -161,6 +169,13 @@ rate_colors(const Layout* layouts, const int* ranges, const i64* sums, int steps
         spread[axis] += likeness * (other.spread[axis] + other.weight * squared(offset));
       }
     }
+    total = team_reduce<TEAM>(total, Sum()), difference = team_reduce<TEAM>(difference, Sum());
+#pragma unroll
+    for (int axis = 0; axis < 2; ++axis) {
+      shift[axis] = team_reduce<TEAM>(shift[axis], Sum());
+      spread[axis] = team_reduce<TEAM>(spread[axis], Sum());
+    }
+    if (member != 0 || wanted >= used || !entries[k].kept) continue;
     const int bin = entries[k].bin;
     float shape[4];
 #pragma unroll
@@ -179,15 +194,18 @@ rate_colors(const Layout* layouts, const int* ranges, const i64* sums, int steps
   }
   __syncthreads();  // every kept colour is rated
 
-  for (int k = threadIdx.x; k < used; k += THREADS) {
+  for (int first = warp_index() * (32 / TEAM); first < used; first += THREADS / TEAM) {
+    const int wanted = first + lane_index() / TEAM, k = min(wanted, used - 1);
     const Entry& owner = entries[entries[k].owner];
     const int color[3] = {owner.color[0], owner.color[1], owner.color[2]}, bin = entries[k].bin;
     float total = 0, rating = 0;
-    for (int j = 0; j < used; ++j) {  // Eq. 12
+    for (int j = member; j < used; j += TEAM) {  // Eq. 12
       if (!entries[j].kept) continue;
-      const float likeness = expf(falloff * (float)squared_distance(color, entries[j]));
+      const float likeness = exp2f(falloff * (float)squared_distance(color, entries[j]));
       total += likeness, rating += likeness * entries[j].rating;
     }
+    total = team_reduce<TEAM>(total, Sum()), rating = team_reduce<TEAM>(rating, Sum());
+    if (member != 0 || wanted >= used) continue;
     saliency[bin] = rating / total, owners[bin] = owner.bin;
     if (bin == owner.bin) continue;
     probability[bin] = probability[owner.bin], contrast[bin] = contrast[owner.bin];

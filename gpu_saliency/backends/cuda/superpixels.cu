@@ -4,8 +4,8 @@
 #include "cells.cuh"
 
 #define THREADS 256
-// Two threads for each of 300 cells. Global tables need more registers, which fewer threads leave.
-#define SLIC_THREADS (SPILL ? 512 : 640)
+// Tables in global memory need more registers, which fewer threads leave.
+#define SLIC_THREADS (SPILL ? 512 : 768)
 
 DEVICE int2 fit(int width, int height, int most) {
   if ((i64)width * height <= most) return make_int2(width, height);
@@ -28,138 +28,187 @@ lay_grids(const Window* windows, int images, int most_pixels, int most_cells, Gr
   grids[image] = {window, size.x, size.y, cells.x, cells.y};
 }
 
-// A team of lanes for each working pixel, which share out the rows of its box. Teams of more than
-// one let a single large image fill the GPU. blockIdx.y is the image.
+// A team of lanes walks down `run` rows of one column of the working image, and its lanes share out
+// the rows of each box. Teams of more than one let a single large image fill the GPU. The working
+// image must start as zeros. blockIdx.y is the image.
 extern "C" __global__ void __launch_bounds__(THREADS)
 downscale(const u8* __restrict__ pixels, const Layout* layouts, const Grid* grids,
-          const u16* __restrict__ lab_tables, int capacity, int team_bits, u16* __restrict__ lab) {
+          const u16* __restrict__ lab_tables, int capacity, int team_bits, int run,
+          u16* __restrict__ lab) {
+  const SharedTables tables = share_tables<THREADS>(lab_tables);
   const Layout layout = layouts[blockIdx.y];
   const Grid grid = grids[blockIdx.y];
   const Window window = grid.window;
-  const int team = 1 << team_bits, member = threadIdx.x & (team - 1);
-  const int index = (blockIdx.x * THREADS + threadIdx.x) >> team_bits;
-  u32 sums[3] = {}, area = 0;
-  if (index < grid.width * grid.height) {
-    const int x = index % grid.width, y = index / grid.width;
-    const int left = boundary(window.width, grid.width, x),
-              top = boundary(window.height, grid.height, y);
-    const int width = boundary(window.width, grid.width, x + 1) - left;
-    const int height = boundary(window.height, grid.height, y + 1) - top;
-    const i64 first = layout.first + (window.top + top) * layout.width + window.left + left;
-    for (int row = member; row < height; row += team)
-      add_run(pixels, first + row * layout.width, width, sums);
-    area = width * height;
-  }
-  for (int distance = team / 2; distance > 0; distance /= 2)
-#pragma unroll
-    for (int c = 0; c < 3; ++c) sums[c] += __shfl_xor_sync(ALL_LANES, sums[c], distance);
-  if (member != 0 || index >= capacity) return;
-  Color color = {};
-  if (area > 0)
-    color = fixed_lab((const LabTables*)lab_tables, (sums[0] + area / 2) / area,
-                      (sums[1] + area / 2) / area, (sums[2] + area / 2) / area);
-#pragma unroll
-  for (int c = 0; c < 3; ++c) lab[((i64)blockIdx.y * 3 + c) * capacity + index] = color.channel[c];
-}
+  const u32 team = 1 << team_bits, member = threadIdx.x & (team - 1), pitch = layout.width;
+  const u32 lanes = (grid.height + run - 1) / run * grid.width << team_bits;
+  lab += (i64)blockIdx.y * 3 * capacity;
+  __syncthreads();  // the tables are whole
 
-// Gives each pixel its nearest centre, and adds it to `sums`: five for each cell, which one
-// address reaches, and then a count for each. A thread takes some rows of one cell, so its centres
-// stay in registers and a warp's atomics seldom collide.
-DEVICE void assign_pixels(const u16* __restrict__ lab, int pixels, const Grid& grid,
-                          const Axis across, const Axis down, int cell_units, int cells,
-                          const int* centers, const int* areas, int* sums, short* labels,
-                          bool is_last) {
-  const int count = grid.columns * grid.rows, slices = max(SLIC_THREADS / count, 1);
-  for (int item = threadIdx.x; item < count * slices; item += SLIC_THREADS) {
-    const int cell = item % count, column = cell % grid.columns, row = cell / grid.columns;
-    const Candidates candidates(centers, areas, cells, grid, column, row, cell_units);
-    const int left = boundary(grid.width, grid.columns, column);
-    const int right = boundary(grid.width, grid.columns, column + 1);
-    const int bottom = boundary(grid.height, grid.rows, row + 1);
-    for (int y = boundary(grid.height, grid.rows, row) + item / count; y < bottom; y += slices) {
 #pragma unroll 1
-      for (int x = left; x < right; ++x) {
-        const u32 index = y * grid.width + x;  // a stepping pointer would take two more registers
-        const Color color = {{lab[index], lab[index + pixels], lab[index + 2 * pixels]}};
-        const int point[5] = {color.channel[0], color.channel[1], color.channel[2], across.at(x),
-                              down.at(y)};
-        const int id = candidates.nearest(color, point[3], point[4]);
+  for (u32 first = blockIdx.x * THREADS + 32 * warp_index(); first < lanes;
+       first += gridDim.x * THREADS) {
+    const u32 item = (first + lane_index()) >> team_bits;
+    const u32 x = item % grid.width, first_row = item / grid.width * run;
+    const u32 left = boundary(window.width, grid.width, x);
+    const u32 width = boundary(window.width, grid.width, x + 1) - left;
+    const i64 origin = layout.first + window.top * layout.width + window.left + left;
+    u32 top = boundary(window.height, grid.height, first_row);
+#pragma unroll 1
+    for (u32 y = first_row; y < first_row + run; ++y) {
+      const u32 bottom = y < grid.height ? boundary(window.height, grid.height, y + 1) : top;
+      u32 sums[3] = {};
+#pragma unroll 1
+      for (u32 row = top + member; row < bottom; row += team)
+        add_run(pixels, origin + row * pitch, width, sums);
+#pragma unroll 1
+      for (int distance = team / 2; distance > 0; distance /= 2)
 #pragma unroll
-        for (int d = 0; d < 5; ++d) atomicAdd(sums + 5 * id + d, point[d]);
-        atomicAdd(sums + 5 * cells + id, 1);
-        if (is_last) labels[index] = id;
-      }
+        for (int c = 0; c < 3; ++c) sums[c] += __shfl_xor_sync(ALL_LANES, sums[c], distance);
+      const u32 area = width * (bottom - top);
+      top = bottom;
+      if (member != 0 || area == 0) continue;
+      const Color color = tables.fixed_lab((sums[0] + area / 2) / area, (sums[1] + area / 2) / area,
+                                           (sums[2] + area / 2) / area);
+#pragma unroll
+      for (u32 c = 0; c < 3; ++c) lab[c * capacity + y * grid.width + x] = color.channel[c];
     }
   }
 }
 
-DEVICE void join(u32* touching, int words, int one, int other) {
-  if (one == other) return;
-  atomicOr(touching + one * words + other / 32, 1u << other % 32);
-  atomicOr(touching + other * words + one / 32, 1u << one % 32);
-}
+// One image's SLIC. A thread walks down one column of one cell at a time, so that the nine centres
+// stay in its registers and a warp's loads are side by side.
+struct Clustering {
+  const u16* lab;
+  int plane, width, height, columns, rows;
+  Axis across, down;
+  Center* centers;
+  int* sums;  // for each superpixel: of L, a, b, x and y, and its area
+
+  // Calls `visit(x, top, bottom, column, row)` for this thread's columns of cells.
+  template <class Visit>
+  DEVICE void for_each_column(Visit visit) const {
+#pragma unroll 1
+    for (int item = threadIdx.x; item < rows * width; item += SLIC_THREADS) {
+      const int row = (u32)item / width, x = item - row * width;
+      visit(x, boundary(height, rows, row), boundary(height, rows, row + 1),
+            part_of(width, columns, x), row);
+    }
+  }
+
+  // Adds a column's pixels to the superpixels that `label_of(index, color, below)` gives them. The
+  // sums stay in registers while the label does, which in most columns is all the way.
+  template <class LabelOf>
+  DEVICE void add_column(int x, int top, int bottom, int own_cell, LabelOf label_of) const {
+    const int x_position = across.at(x), top_position = down.at(top);
+    int held = own_cell, totals[4] = {}, area = 0;
+    const auto release = [&] {
+      int* total = sums + 6 * held;
+#pragma unroll
+      for (int c = 0; c < 3; ++c) atomicAdd(total + c, totals[c]);
+      atomicAdd(total + 3, area * x_position), atomicAdd(total + 4, area * top_position + totals[3]);
+      atomicAdd(total + 5, area);
+    };
+    u64 below = (u32)down.fine_at(top);
+#pragma unroll 1
+    for (int index = top * width + x; index < bottom * width; index += width) {
+      const Color color = {{lab[index], lab[index + plane], lab[index + 2 * plane]}};
+      const int label = label_of(index, color, (int)(below >> 32));
+      if (label != held && area > 0) release(), totals[0] = totals[1] = totals[2] = totals[3] = area = 0;
+      held = label;
+#pragma unroll
+      for (int c = 0; c < 3; ++c) totals[c] += color.channel[c];
+      totals[3] += (int)(below >> 32), ++area, below += 2 * down.step;
+    }
+    release();
+  }
+
+  DEVICE void add_to_own_cells() const {
+    for_each_column([&](int x, int top, int bottom, int column, int row) {
+      const int cell = row * columns + column;
+      add_column(x, top, bottom, cell, [&](int, const Color&, int) { return cell; });
+    });
+  }
+
+  // Also writes the labels, unless they are null.
+  DEVICE void add_to_nearest_centers(short* labels) const {
+    for_each_column([&](int x, int top, int bottom, int column, int row) {
+      const Candidates candidates(centers, column, row, columns, rows, across.at(x), down.at(top));
+      const int cell = row * columns + column, first_candidate = cell - columns - 1;
+      add_column(x, top, bottom, cell, [&](int index, const Color& color, int below) {
+        const int place = candidates.nearest(color, below);
+        const int label = first_candidate + place + (place >> 2) * (columns - 4);
+        if (labels) labels[index] = label;
+        return label;
+      });
+    });
+  }
+
+  DEVICE u32 mean(int id, int dimension) const {
+    const u32 area = sums[6 * id + 5];
+    return (sums[6 * id + dimension] + area / 2) / max(area, 1u);
+  }
+
+  // Sets the bit of each pair of superpixels that touch in one of its two rows, and the sides.
+  DEVICE void find_neighbors(const short* labels, u32* touching, int words, int* sides) const {
+    for_each_column([&](int x, int top, int bottom, int, int) {
+      const int side = (x == 0) * SIDE_LEFT | (x == width - 1) * SIDE_RIGHT;
+      const short* pixel = labels + top * width + x;
+      int above = pixel[top > 0 ? -width : 0], above_right = -1;
+      if (top == 0) atomicOr(sides + above, SIDE_TOP);
+#pragma unroll 1
+      for (int y = top; y < bottom; ++y, pixel += width) {
+        const u32 own = pixel[0], right = pixel[x < width - 1];
+        const auto join = [&](u32 id) { atomicOr(touching + (id * words + own / 32), 1u << own % 32); };
+        if (own != above) join(above);
+        if (own != right && (own != above || right != above_right)) join(right);
+        if (side) atomicOr(sides + own, side);
+        above = own, above_right = right;
+      }
+      if (bottom == height) atomicOr(sides + above, SIDE_BOTTOM);
+    });
+  }
+};
 
 // A block for each image, through all iterations.
 extern "C" __global__ void __launch_bounds__(SLIC_THREADS)
 slic(const u16* __restrict__ lab, const Grid* grids, int pixels, int cells, int cell_units,
-     int iterations, short* labels, int* final_centers, float* final_areas, float* colors,
+     int iterations, short* labels, int* final_centers, float* areas, float* colors,
      float* positions, int* sides, u32* touching, int* spill) {
-  int* centers = workspace(spill, 12 * cells);
-  int *areas = centers + 5 * cells, *sums = centers + 6 * cells;
+  int* tables = workspace(spill, 12 * cells);
   const i64 image = blockIdx.x;
-  const int words = (cells + 31) / 32;
   const Grid grid = grids[image];
-  lab += image * 3 * pixels, labels += image * pixels;
-  sides += image * cells, touching += image * cells * words;
-  const Axis across(grid.width, grid.columns, cell_units), down(grid.height, grid.rows, cell_units);
+  const Clustering clustering = {
+      lab + image * 3 * pixels, pixels, grid.width, grid.height, grid.columns, grid.rows,
+      Axis(grid.width, grid.columns, cell_units), Axis(grid.height, grid.rows, cell_units),
+      (Center*)tables, tables + 6 * cells};
+  int* sums = clustering.sums;
+  labels += image * pixels;
 
-  for (int i = threadIdx.x; i < cells * words; i += SLIC_THREADS) touching[i] = 0;
-  for (int i = grid.width * grid.height + threadIdx.x; i < pixels; i += SLIC_THREADS) labels[i] = 0;
-  for (int id = threadIdx.x; id < cells; id += SLIC_THREADS) {
-    const int column = id % grid.columns, row = id / grid.columns;
-    sides[id] = 0, areas[id] = row < grid.rows;
-    if (row >= grid.rows) continue;
-    // A centre starts at its cell's mean.
-    const int left = boundary(grid.width, grid.columns, column);
-    const int right = boundary(grid.width, grid.columns, column + 1);
-    const int top = boundary(grid.height, grid.rows, row);
-    const int bottom = boundary(grid.height, grid.rows, row + 1);
-    u32 totals[5] = {};
-#pragma unroll 1
-    for (int y = top; y < bottom; ++y)
-#pragma unroll 1
-      for (int x = left; x < right; ++x) {
-        for (int c = 0; c < 3; ++c) totals[c] += lab[c * pixels + y * grid.width + x];
-        totals[3] += across.at(x), totals[4] += down.at(y);
-      }
-    const u32 area = (right - left) * (bottom - top);
-    for (int d = 0; d < 5; ++d) centers[d * cells + id] = (totals[d] + area / 2) / area;
-  }
-
+  for (int i = threadIdx.x; i < 6 * cells; i += SLIC_THREADS) sums[i] = 0;
+  __syncthreads();  // the sums are clear
+  clustering.add_to_own_cells();
   for (int left = iterations; left > 0; --left) {
-#pragma unroll 1  // as is the loop below: unrolled, they spill registers
-    for (int id = threadIdx.x; id < cells; id += SLIC_THREADS) {
-      for (int d = 0; d < 5; ++d) sums[5 * id + d] = 0;
-      sums[5 * cells + id] = 0;
+    __syncthreads();  // the sums are whole
+#pragma unroll 1
+    for (int id = threadIdx.x; id < grid.columns * grid.rows; id += SLIC_THREADS) {
+      int center[5];
+#pragma unroll
+      for (int d = 0; d < 5; ++d) center[d] = clustering.mean(id, d), sums[6 * id + d] = 0;
+      const bool is_empty = sums[6 * id + 5] == 0;
+      clustering.centers[id] = center_of(id, center, is_empty, grid.columns, cell_units);
+      sums[6 * id + 5] = 0;
     }
     __syncthreads();  // the centres are placed, and the sums are clear
-    assign_pixels(lab, pixels, grid, across, down, cell_units, cells, centers, areas, sums,
-                  labels, left == 1);
-    __syncthreads();  // the sums and labels are whole
-#pragma unroll 1
-    for (int id = threadIdx.x; id < cells; id += SLIC_THREADS) {
-      const u32 area = areas[id] = sums[5 * cells + id];
-      for (int d = 0; d < 5; ++d)
-        centers[d * cells + id] = (sums[5 * id + d] + area / 2) / max(area, 1u);
-    }
+    clustering.add_to_nearest_centers(left == 1 ? labels : nullptr);
   }
+  __syncthreads();  // the sums and the labels are whole
 
   for (int id = threadIdx.x; id < cells; id += SLIC_THREADS) {
-    const float area = final_areas[image * cells + id] = areas[id];
+    const float area = areas[image * cells + id] = sums[6 * id + 5];
 #pragma unroll
     for (int d = 0; d < 5; ++d) {
-      final_centers[(image * 5 + d) * cells + id] = centers[d * cells + id];
-      const float mean = (float)sums[5 * id + d] / max(area, 1.0f);
+      final_centers[(image * 5 + d) * cells + id] = clustering.mean(id, d);
+      const float mean = (float)sums[6 * id + d] / max(area, 1.0f);
       if (d < 3)
         colors[(image * 3 + d) * cells + id] =
             mean / LAB_UNITS - (d > 0 && area > 0 ? CHROMA_OFFSET : 0);
@@ -168,14 +217,20 @@ slic(const u16* __restrict__ lab, const Grid* grids, int pixels, int cells, int 
             mean / ((d == 3 ? grid.columns : grid.rows) * cell_units);
     }
   }
-  for (int index = threadIdx.x; index < grid.width * grid.height; index += SLIC_THREADS) {
-    const int x = index % grid.width, y = index / grid.width, id = labels[index];
-    const bool at_right = x == grid.width - 1, at_bottom = y == grid.height - 1;
-    if (!at_right) join(touching, words, id, labels[index + 1]);
-    if (!at_bottom) join(touching, words, id, labels[index + grid.width]);
-    const int side = (x == 0) * SIDE_LEFT | at_right * SIDE_RIGHT | (y == 0) * SIDE_TOP |
-                     at_bottom * SIDE_BOTTOM;
-    if (side) atomicOr(sides + id, side);
+  for (int i = grid.width * grid.height + threadIdx.x; i < pixels; i += SLIC_THREADS) labels[i] = 0;
+
+  const int words = (cells + 31) / 32;
+  sides += image * cells, touching += image * cells * words;
+  for (int i = threadIdx.x; i < cells; i += SLIC_THREADS) sides[i] = 0;
+  for (int i = threadIdx.x; i < cells * words; i += SLIC_THREADS) touching[i] = 0;
+  __syncthreads();  // the two tables are clear
+  clustering.find_neighbors(labels, touching, words, sides);
+  __syncthreads();  // every pair has one of its two bits
+  for (int i = threadIdx.x; i < cells * words; i += SLIC_THREADS) {
+    const u32 one = (u32)i / words;
+    for_each_bit(((volatile u32*)touching)[i], 32 * (i - one * words), [&](int other) {
+      atomicOr(touching + (other * words + one / 32), 1u << one % 32);
+    });
   }
 }
 

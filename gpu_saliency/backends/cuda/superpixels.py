@@ -16,7 +16,7 @@ def downscale(
 ) -> WorkingImages:
     images = len(batch)
     grids = gpu.xp.empty((images, 8), np.int32)
-    lab = gpu.xp.empty((images, 3, pixels), np.uint16)
+    lab = gpu.xp.zeros((images, 3, pixels), np.uint16)
     gpu.launch(
         "superpixels.lay_grids", blocks_for(images, 256), 256, windows, images, pixels, cells, grids
     )
@@ -24,9 +24,11 @@ def downscale(
     idle = gpu.multiprocessors * _THREADS_PER_MULTIPROCESSOR // (images * pixels)
     box_rows = math.isqrt(batch.pixel_count // (images * pixels))
     team_bits = max(min(idle, box_rows, 32), 1).bit_length() - 1
+    # A block must do enough pixels to repay loading the Lab tables.
+    run = 12 if idle == 0 else 4
     gpu.launch(
-        "superpixels.downscale", (blocks_for(pixels << team_bits, 256), images), 256,
-        batch.pixels, batch.layout, grids, gpu.lab_tables, pixels, team_bits, lab,
+        "superpixels.downscale", (blocks_for(pixels << team_bits, 256 * run), images), 256,
+        batch.pixels, batch.layout, grids, gpu.lab_tables, pixels, team_bits, run, lab,
     )  # fmt: skip
     return WorkingImages(grids, lab, cells)
 
@@ -36,7 +38,7 @@ def slic(gpu: Launcher, working: WorkingImages, compactness: float, iterations: 
     found = Superpixels.allocate(gpu.xp.empty, working, compactness)
     words = 12 * working.cells
     gpu.launch(
-        "superpixels.slic", images, 512 if 4 * words > SHARED_BYTES else 640,
+        "superpixels.slic", images, 512 if 4 * words > SHARED_BYTES else 768,
         working.lab, working.grids, pixels, working.cells, found.cell_units, iterations,
         found.labels, found.centers, found.areas, found.colors, found.positions,
         found.sides, found.touching,

@@ -22,7 +22,7 @@ _PIXEL_TYPES = [np.dtype(name) for name in ("uint8", "bool", "uint16", "f2", "f4
 _SOURCE = np.dtype([("address", "i8"), ("strides", "i8", 3), ("channels", "i8"), ("type", "i8")])
 # A block's share of pixels must repay loading the Lab tables, yet leave enough blocks to balance.
 _SHARE_PIXELS = 2**13, 2**16
-_SHARES_PER_MULTIPROCESSOR = 32
+_SHARES_PER_MULTIPROCESSOR = 8
 
 
 def load(gpu: Launcher, images: Images) -> Batch:

@@ -148,8 +148,21 @@ DEVICE void raise_to(int* greatest, int value) {
   if (lane_index() == 0) atomicMax(greatest, value);
 }
 
+// A warp for each image, whose lanes try blocks that are spread over the middle of it. Nearly every
+// photo has a sharp bend there, and `measure_blocks` then leaves it at once.
+extern "C" __global__ void __launch_bounds__(32)
+try_blocks(const u8* __restrict__ pixels, const Layout* layouts, const Window* windows,
+           Extremes* extremes) {
+  const Blocks blocks(layouts[blockIdx.x], windows[blockIdx.x]);
+  const int column = (lane_index() % 8 + 1) * blocks.columns / 9;
+  const int row = (lane_index() / 8 + 1) * blocks.rows / 5;
+  const int bend = blocks.bend(pixels, column, row, blocks.sums(pixels, column, row), NEAR_STRIDES);
+  const int sharpest = warp_reduce(bend, Greatest());
+  if (lane_index() == 0) extremes[blockIdx.x] = {sharpest};
+}
+
 // A warp for each share, and a lane for each block of pixels. All stop once any has seen a sharp
-// bend, so a photo costs almost nothing.
+// bend.
 extern "C" __global__ void __launch_bounds__(32)
 measure_blocks(const u8* __restrict__ pixels, const Layout* layouts, const Share* shares,
                const Window* windows, Extremes* extremes) {
@@ -158,12 +171,16 @@ measure_blocks(const u8* __restrict__ pixels, const Layout* layouts, const Share
   Extremes& found = extremes[share.image];
   const int count = blocks.columns * blocks.rows, end = share.end(count);
   const int sharp = NEAR_BEND * blocks.side * blocks.side;
+  const auto has_sharp_bend = [&] {
+    return __any_sync(ALL_LANES, *(volatile int*)&found.near_bend > sharp);
+  };
   for (int first = share.begin(count); first < end; first += 32) {
+    if (has_sharp_bend()) return;
     const int block = min(first + lane_index(), end - 1);
     const int column = block % blocks.columns, row = block / blocks.columns;
     const Color sums = blocks.sums(pixels, column, row);
     raise_to(&found.near_bend, blocks.bend(pixels, column, row, sums, NEAR_STRIDES));
-    if (__any_sync(ALL_LANES, *(volatile int*)&found.near_bend > sharp)) return;
+    if (has_sharp_bend()) return;
     raise_to(&found.far_bend, blocks.bend(pixels, column, row, sums, FAR_STRIDES));
 #pragma unroll
     for (int c = 0; c < 3; ++c) {

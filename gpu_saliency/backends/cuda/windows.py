@@ -17,8 +17,9 @@ def find_pictures(gpu: Launcher, batch: Batch) -> Array:
 
 
 def has_structure(gpu: Launcher, batch: Batch, windows: Array) -> Array:
-    extremes = gpu.xp.zeros((len(batch), 8), np.int32)
+    extremes = gpu.xp.empty((len(batch), 8), np.int32)
     found = gpu.xp.empty((len(batch), 1, 1), np.float32)
+    gpu.launch("windows.try_blocks", len(batch), 32, batch.pixels, batch.layout, windows, extremes)
     gpu.launch(
         "windows.measure_blocks", len(batch.shares), 32,
         batch.pixels, batch.layout, batch.shares, windows, extremes,

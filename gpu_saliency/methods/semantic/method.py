@@ -77,8 +77,7 @@ class Semantic(SuperpixelMethod):
         network.prepare(self.model)
 
     def estimate(self, backend: Backend, batch: Batch) -> Estimate:
-        estimate = super().estimate(backend, batch)
-        return with_ground(estimate, estimate.regions.windows())
+        return with_ground(super().estimate(backend, batch))
 
     def rate(self, scene: Scene) -> Array:
         rated = self._rate_patches(scene)

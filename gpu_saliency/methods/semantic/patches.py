@@ -12,8 +12,8 @@ import numpy as np
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.tables import Affinity
 from gpu_saliency.core.arrays import Array
-from gpu_saliency.methods.scene import sum_of_rows
 from gpu_saliency.methods.semantic.network import Description
+from gpu_saliency.methods.table_math import sum_of_rows
 
 # The middle tokens' share of a similarity. They tell parts apart, and the last ones things.
 RANKING_SHARE = 0.2

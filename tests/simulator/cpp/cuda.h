@@ -110,7 +110,7 @@ float expf(float) noexcept, exp2f(float) noexcept, logf(float) noexcept, log2f(f
 float sqrtf(float) noexcept, cbrtf(float) noexcept, powf(float, float) noexcept;
 float rintf(float) noexcept, roundf(float) noexcept, truncf(float) noexcept;
 float floorf(float) noexcept, ceilf(float) noexcept, fabsf(float) noexcept;
-float sinf(float) noexcept, cosf(float) noexcept, hypotf(float, float) noexcept;
+float tanhf(float) noexcept, sinf(float) noexcept, cosf(float) noexcept, hypotf(float, float) noexcept;
 float copysignf(float, float) noexcept, fmaf(float, float, float) noexcept;
 void* memcpy(void*, const void*, size_t) noexcept;
 int printf(const char*, ...);
@@ -195,6 +195,13 @@ int __dp4a(int, int, int) = delete;  // the signed form must not pass for the un
 
 template <class T>
 SIM_INLINE T __ldg(const T* address) { return *address; }
+// Shared variables are statics of the kernels' library, so 32 bits reach them from any other static.
+SIM_INLINE size_t __cvta_generic_to_shared(const void* address) {
+  return unsigned(static_cast<const char*>(address) - reinterpret_cast<const char*>(&sim_lane));
+}
+SIM_INLINE void* __cvta_shared_to_generic(size_t offset) {
+  return reinterpret_cast<void*>(reinterpret_cast<size_t>(&sim_lane) + int(offset));
+}
 SIM_INLINE void __threadfence() {}
 SIM_INLINE void __threadfence_block() {}
 
