@@ -8,7 +8,6 @@ host     on a GPU, the CPU time of a file beyond its decoding and its PNG
 """
 
 import argparse
-import ctypes
 import io
 import itertools
 import os
@@ -21,7 +20,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,8 +28,8 @@ from unittest import mock
 from benchmarks.pipeline import CHECKOUT, multiply, watch, write_photos
 from benchmarks.timing import Row, markdown
 from gpu_saliency.batch import runner, work
-from gpu_saliency.batch.processes import WORKER_ENVIRONMENT
 from gpu_saliency.batch.settings import Settings
+from gpu_saliency.core.heap import keep_freed_memory
 from gpu_saliency.io.images import read_image
 from gpu_saliency.io.png import encode_png
 from gpu_saliency.methods import DEFAULT_METHOD, get_method
@@ -169,9 +167,7 @@ def crop_rows(scratch: Path, backend: str, count: int = 5) -> Iterator[Row]:
 def host_rows(scratch: Path, backend: str, count: int = 1280) -> Iterator[Row]:
     if not work.probe(get_method(DEFAULT_METHOD), backend).on_gpu:
         return
-    with suppress(AttributeError):  # Let glibc keep freed memory, as a worker's environment does.
-        for number, name in enumerate(("TRIM_THRESHOLD", "TOP_PAD", "MMAP_THRESHOLD"), 1):
-            ctypes.CDLL(None).mallopt(-number, int(WORKER_ENVIRONMENT[f"MALLOC_{name}_"]))
+    keep_freed_memory()  # as a worker does
     folder = write_dataset(write_photos(scratch, (400, 300)), scratch / "in", count)
     contents = [path.read_bytes() for path in folder.iterdir()]
 

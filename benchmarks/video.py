@@ -19,13 +19,13 @@ from benchmarks.timing import Row, markdown
 from gpu_saliency.backends import get_backend
 from gpu_saliency.core.cores import cpu_threads
 from gpu_saliency.core.extras import require
+from gpu_saliency.core.heap import keep_freed_memory
 from gpu_saliency.io.video import Colors, VideoReader
 from gpu_saliency.methods import DEFAULT_METHOD, METHODS, get_method
 from gpu_saliency.results.masks import levels
 from gpu_saliency.video.encoders import LOSSLESS_GREY, PREVIEW, Encoder
 from gpu_saliency.video.folder import OutputFolder
 from gpu_saliency.video.frames import analyse
-from gpu_saliency.video.memory import keep_freed_memory
 from gpu_saliency.video.motion import Glimpse
 from gpu_saliency.video.outputs import VideoOutputs
 from gpu_saliency.video.reframing import Reframer

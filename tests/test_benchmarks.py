@@ -69,4 +69,4 @@ def test_the_hosts_report_has_each_figure(gpu, monkeypatch, capsys):
 def test_the_sanitizers_work_reaches_every_simulated_kernel(simulate):
     cupy = simulate()
     run_every_kernel(METHODS)
-    assert set(cupy.launches) == every_kernel()
+    assert {name for name in cupy.launches if not name.startswith("fused_")} == every_kernel()

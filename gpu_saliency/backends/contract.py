@@ -8,7 +8,6 @@ elementwise work, because a library's order of summing may change with the batch
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,6 +31,7 @@ from gpu_saliency.core.arrays import Array, UserArray, to_host
 from gpu_saliency.core.images import Arrays, Images
 
 T = TypeVar("T")
+COMPILING = "Compiling for this CPU (once, a few seconds)"
 
 
 class RowOperations(ABC):
@@ -62,12 +62,16 @@ class Backend(RowOperations):
     description: str
     device: int | None
     batch_pixels: int  # enough work for one call to be efficient
-    cache: Path | None = None  # a name, unique to this code, beside its compiled loops on disk
     pixels_per_thread = 1  # an image's pixels for each CPU thread that the GIL leaves room for
 
     @property
     def on_gpu(self) -> bool:
         return self.device is not None
+
+    @property
+    def must_compile(self) -> bool:
+        """Whether the first result will take some seconds longer, as COMPILING tells the user."""
+        return False
 
     # Moving data. Images are on the host or on this backend's device.
 

@@ -19,6 +19,7 @@ from typing import IO, Any, NamedTuple
 from gpu_saliency.backends import gpu_count
 from gpu_saliency.batch.jobs import FATAL_ERRORS, Outcome, OutputError, TaskLostError
 from gpu_saliency.batch.work import Collect, probe
+from gpu_saliency.core.heap import keep_freed_memory
 
 # The user's own values come first.
 WORKER_ENVIRONMENT = {
@@ -26,10 +27,6 @@ WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
-    # Or glibc gives each image's memory back to the system, and faults it in again for the next.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-    "MALLOC_TOP_PAD_": str(64 << 20),
 }
 
 
@@ -142,6 +139,7 @@ def _only_device(backend: str) -> str | None:
 
 def serve() -> None:
     """A worker's main loop."""
+    keep_freed_memory()
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A library that prints must not garble them.
     lock = threading.Lock()

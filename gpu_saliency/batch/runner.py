@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 
+from gpu_saliency.backends.contract import COMPILING
 from gpu_saliency.batch.backlog import Backlog
 from gpu_saliency.batch.cluster import ClusterPool
 from gpu_saliency.batch.dispatch import Dispatcher, Pool, Summary
@@ -16,7 +17,6 @@ from gpu_saliency.batch.records import Records
 from gpu_saliency.batch.settings import Settings
 from gpu_saliency.batch.work import chunk_images
 from gpu_saliency.batch.workers import LocalPool
-from gpu_saliency.engine.compiling import COMPILING
 from gpu_saliency.io import manifest, storage
 from gpu_saliency.io.images import MAX_PIXELS, check_max_size
 from gpu_saliency.io.manifest import SettingsFields

@@ -17,7 +17,6 @@ from gpu_saliency.batch.formats.base import Entry, Pictures
 from gpu_saliency.batch.jobs import JobResult, Outcome, OutputError, Report, Task
 from gpu_saliency.batch.rendering import Order, Rendered, render
 from gpu_saliency.core.samples import Sample
-from gpu_saliency.engine.compiling import must_compile
 from gpu_saliency.io import storage
 from gpu_saliency.io.scratch import map_ahead
 from gpu_saliency.io.shards import CutShardError, ShardError
@@ -41,7 +40,7 @@ class Probe(NamedTuple):
 def probe(method: Method, backend: str) -> Probe:
     """Start a backend. To have come this far, the worker has found the method too."""
     chosen = get_backend(backend)
-    return Probe(chosen.name, chosen.on_gpu, must_compile(method, chosen))
+    return Probe(chosen.name, chosen.on_gpu, chosen.must_compile)
 
 
 def warm_up(method: Method, backend: str) -> None:

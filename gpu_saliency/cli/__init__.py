@@ -11,6 +11,7 @@ from gpu_saliency.cli.evaluate import evaluate
 from gpu_saliency.cli.export import export
 from gpu_saliency.cli.run import run
 from gpu_saliency.cli.video import video
+from gpu_saliency.core.heap import keep_freed_memory
 
 app = typer.Typer(
     help="Find the salient object in images and video.",
@@ -43,4 +44,5 @@ def _options(
 
 
 def main() -> None:
+    keep_freed_memory()
     app(prog_name="gpu-saliency")

@@ -7,7 +7,7 @@ import typer
 
 from gpu_saliency.cli.options import BackendOption, MethodOption
 from gpu_saliency.cli.terminal import refusals, say
-from gpu_saliency.methods import DEFAULT_METHOD, get_method
+from gpu_saliency.methods import DEFAULT_METHOD
 
 if TYPE_CHECKING:
     from gpu_saliency.results.drawing import Pixels
@@ -30,7 +30,7 @@ def demo(
 
     from gpu_saliency.api.detection import detect_all
     from gpu_saliency.backends import get_backend
-    from gpu_saliency.engine.compiling import COMPILING, must_compile
+    from gpu_saliency.backends.contract import COMPILING
     from gpu_saliency.results import masks
     from gpu_saliency.results.contact_sheets import Panel, draw_sheet
 
@@ -39,7 +39,7 @@ def demo(
         for path in [*map_paths, out / SHEET]:
             _check_replaceable(path)
         photos = [getattr(data, name)() for name in PHOTOS]
-        if must_compile(get_method(method), get_backend(backend)):
+        if get_backend(backend).must_compile:
             say(COMPILING)
         results = detect_all(photos, method, backend=backend)
         out.mkdir(parents=True, exist_ok=True)

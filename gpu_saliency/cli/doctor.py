@@ -10,8 +10,8 @@ from gpu_saliency.backends import ENVIRONMENT_VARIABLE, get_backend, gpu_count
 from gpu_saliency.backends.driver import gpu_is_present
 from gpu_saliency.cli.terminal import SOME_FAILED, printable
 from gpu_saliency.core.errors import BackendError, ModelError
-from gpu_saliency.core.extras import MissingExtraError, install_hint, require
-from gpu_saliency.methods.semantic import weights
+from gpu_saliency.core.extras import MissingExtraError, install_hint
+from gpu_saliency.methods.semantic import network, weights
 
 Rows = list[tuple[str, str]]
 
@@ -109,7 +109,7 @@ def _network() -> Rows:
         state = f"is in {found.folder}" if found else "will be downloaded on first use (88 MB)"
         if not gpu_count():
             device = "the CPU, because there is no GPU"
-        elif require("torch", "semantic").cuda.is_available():
+        elif network.torch_runs_on(0):
             device = "the GPU, in half precision"
         else:
             device = "the CPU, because PyTorch cannot use the GPU. Install its build for this CUDA."

@@ -52,11 +52,10 @@ def video(
 ) -> None:
     """Find the salient objects in every frame of a video, and reframe it."""
     from gpu_saliency.backends import get_backend
+    from gpu_saliency.backends.contract import COMPILING
     from gpu_saliency.cli.progress import Display, count
-    from gpu_saliency.engine.compiling import COMPILING, must_compile
     from gpu_saliency.io.manifest import settings_digest
     from gpu_saliency.video.folder import OutputFolder
-    from gpu_saliency.video.memory import keep_freed_memory
     from gpu_saliency.video.outputs import VideoOutputs
 
     status, ending, outputs = 0, "", None
@@ -77,7 +76,6 @@ def video(
                 folder = OutputFolder(out, file, digest, overwrite=overwrite)
                 outputs = VideoOutputs(folder, reader, kinds, crop)
                 chosen.prepare()
-                keep_freed_memory()
                 started = time.perf_counter()
                 with (
                     _deferred_stop() as stop,
@@ -85,7 +83,7 @@ def video(
                     closing(analyse(reader, chosen, backend, smoothing)) as frames,
                     Display("frame", reader.expected_frames) as display,
                 ):
-                    if must_compile(chosen, device):
+                    if device.must_compile:
                         display.wait(COMPILING)
                     for frame, result in frames:
                         outputs.write(frame, result)

@@ -15,7 +15,6 @@ from gpu_saliency.core.errors import ConvergenceError, MethodError
 from gpu_saliency.core.images import Arrays, Images
 from gpu_saliency.core.objects import SalientObject
 from gpu_saliency.core.samples import prefixed
-from gpu_saliency.engine.compiling import helpers_compiling
 from gpu_saliency.engine.pieces import in_pieces
 from gpu_saliency.methods.base import Estimate, Method, qualified_name
 
@@ -71,18 +70,14 @@ def execute(
     images = images.with_room(room)
 
     def work(span: slice) -> tuple[int, Outputs]:
-        try:
-            piece = run_piece(images[span], method, backend, want)
-        except MemoryError as error:
-            if span.stop - span.start > 1:
-                raise  # to be halved, until the image that does not fit fails alone
-            piece = _out_of_memory(images[span], want, error)
+        # Several images that run out of memory are halved, until one that does not fit is alone.
+        run = run_piece if span.stop - span.start > 1 else _run_alone
+        piece = run(images[span], method, backend, want)
         if room is not None:
             room[span], piece.maps = piece.maps, None
         return span.start, piece
 
-    with helpers_compiling(method, backend, want.maps, want.objects):
-        pieces = in_pieces(work, images, backend, threads, method.has_network)
+    pieces = in_pieces(work, images, backend, threads, method.has_network)
     outputs = Outputs(room)
     for start, piece in pieces:
         outputs.errors |= {start + index: error for index, error in piece.errors.items()}
@@ -157,8 +152,17 @@ def _paint_stages(estimate: Estimate) -> dict[str, Array]:
     return painted
 
 
-def _out_of_memory(image: Images, want: Want, error: MemoryError) -> Outputs:
-    advice = MemoryError(f"out of memory; try a smaller max_size or --max-size ({error})")
+def _run_alone(image: Images, method: Method, backend: Backend, want: Want) -> Outputs:
+    """Run one image, and make a lack of memory its own error.
+
+    A GPU gets a second attempt, because the failure of the first has emptied PyTorch's cache.
+    """
+    for _ in range(2 if backend.on_gpu else 1):
+        try:
+            return run_piece(image, method, backend, want)
+        except MemoryError as error:
+            cause = str(error)
+    advice = MemoryError(f"out of memory; try a smaller max_size or --max-size ({cause})")
     nothing = [np.zeros((1, 1), want.maps)]
     return Outputs(nothing, {0: advice}, [Row()] * want.objects, [{}] * want.stages)
 

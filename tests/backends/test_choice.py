@@ -59,6 +59,16 @@ def test_auto_takes_a_gpu_that_has_run_a_kernel(machine):
         get_backend("cuda:2")
 
 
+def test_a_cupy_that_fails_to_import_in_any_way_is_a_backend_error(machine, tmp_path, monkeypatch):
+    """CuPy for CUDA 12 raises this beside the bindings of CUDA 13, which PyTorch may bring."""
+    machine(0, version=12_080)
+    (tmp_path / "cupy.py").write_text("raise TypeError('cudaMemAdvise has wrong signature')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "cupy")
+    with pytest.raises(BackendError, match=r"wrong signature.*cuda12.*PyTorch"):
+        get_backend("cuda")
+
+
 def without_compiler(source):
     raise RuntimeError("libnvrtc.so.13: cannot open shared object file")
 

@@ -48,6 +48,16 @@ def test_each_map_of_a_mixed_list_goes_where_its_image_was(gpu, name):
         np.testing.assert_array_equal(to_host(plane), wanted)
 
 
+@pytest.mark.parametrize("place", ["host", "device"])
+def test_a_stream_chosen_by_use_is_still_current_after_a_call(gpu, place):
+    chosen = gpu.xp.cuda.Stream(non_blocking=True).use()
+    try:
+        gs.saliency(gpu.xp.asarray(STACK) if place == "device" else STACK, "fasa", backend=gpu.name)
+        assert gpu.xp.cuda.get_current_stream() == chosen
+    finally:
+        gpu.xp.cuda.Stream.null.use()
+
+
 def test_threads_share_a_backend(gpu):
     expected, found = gs.saliency(IMAGES, "fasa", backend=gpu.name), {}
 
@@ -239,10 +249,11 @@ def test_a_tensor_may_be_on_another_gpu_than_pytorchs_current_one(cupy):
 
 
 @pytest.mark.usefixtures("torch")
-def test_pytorchs_cache_is_emptied_before_a_retry(cupy):
-    expected = gs.saliency(STACK, "fasa", backend="cuda")
+@pytest.mark.parametrize("images", [STACK, STACK[0]], ids=["several", "one"])
+def test_pytorchs_cache_is_emptied_before_a_retry(cupy, images):
+    expected = gs.saliency(images, "fasa", backend="cuda")
     cupy.memory_limit = 0
-    np.testing.assert_array_equal(gs.saliency(STACK, "fasa", backend="cuda"), expected)
+    np.testing.assert_array_equal(gs.saliency(images, "fasa", backend="cuda"), expected)
 
 
 @pytest.mark.usefixtures("torch")

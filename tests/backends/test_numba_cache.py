@@ -1,4 +1,4 @@
-"""Numba's cache on disk: it mends itself, and other processes help to fill it."""
+"""Numba's cache on disk: it mends itself, and filling it has no side effects."""
 
 import os
 import subprocess
@@ -15,14 +15,15 @@ from gpu_saliency.backends import get_backend
 row = np.array([[[2, 3, 6]]], np.float32)
 print(get_backend("numba").stretch(row, row).ravel().tolist())
 """
-IS_CACHED = """
+FIRST_CALL = """
+import gc, sys
 import numpy as np, gpu_saliency as gs
 from gpu_saliency.backends import get_backend
-from gpu_saliency.backends.numba import histogram
-from gpu_saliency.core.images import Images
-backend = get_backend("numba")
-backend.histogram(backend.load(Images([np.zeros((9, 9, 3), np.uint8)])), 8)
-print(len(histogram._find_bins.stats.cache_hits), len(histogram._find_bins.stats.cache_misses))
+gc.disable = None
+sys.addaudithook(lambda event, _: event in ("subprocess.Popen", "os.fork") and print(event))
+print(get_backend("numba").must_compile)
+gs.saliency(np.eye(9), "fasa", backend="numba")
+print(get_backend("numba").must_compile)
 """
 
 
@@ -41,6 +42,5 @@ def test_an_emptied_file_is_compiled_again(tmp_path, suffix):
     assert file.stat().st_size > 0
 
 
-def test_what_a_helper_compiles_serves_a_real_call(tmp_path):
-    python(tmp_path, "-m", "gpu_saliency.engine.replay", "fasa", "uint8", "False", "0.6")
-    assert python(tmp_path, "-c", IS_CACHED) == "1 0"
+def test_the_first_call_fills_the_cache_by_itself(tmp_path):
+    assert python(tmp_path, "-c", FIRST_CALL).split() == ["True", "False"]

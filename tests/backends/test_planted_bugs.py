@@ -70,9 +70,7 @@ def test_the_comparison_catches_a_wrong_answer(simulate, results, right, wrong):
 
 def test_the_stand_in_refuses_a_host_array_in_a_method(simulate, monkeypatch):
     simulate(checked=False)
-    monkeypatch.setattr(
-        Scene, "stretch", lambda scene, values: values * np.ones(300, np.float32)
-    )
+    monkeypatch.setattr(Scene, "stretch", lambda scene, values: values * np.ones(300, np.float32))
     with pytest.raises(TypeError):
         gs.saliency(IMAGES, "fusion", backend="cuda")
 

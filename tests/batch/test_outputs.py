@@ -184,7 +184,7 @@ def test_gpu_batches_are_sized_in_pixels_and_lack_of_memory_fails_one_image(
 ):
     class Gpu:
         name, device, on_gpu, batch_pixels = "cuda:0", 0, True, 3 * 64 * 48
-        xp, working_on, cache = np, nullcontext, None
+        xp, working_on, must_compile = np, nullcontext, False
         room_for_maps = staticmethod(lambda images, dtype: None)
 
     batches, run_piece = [], execution.run_piece
@@ -271,6 +271,6 @@ def test_crops_of_several_shapes_in_one_pass(run, photos, out):
 
 def test_the_wait_for_the_compiler_is_explained(run, photos, out, monkeypatch):
     assert "Compiling" not in run(make(photos, "1.jpg"), "-o", out)
-    monkeypatch.setattr(work, "must_compile", lambda method, backend: True)
+    monkeypatch.setattr("gpu_saliency.backends.numpy.NumpyBackend.must_compile", True)
     assert "Compiling" not in run(photos, "-o", out)
     assert "Compiling" in run(make(photos, "2.jpg"), "-o", out)

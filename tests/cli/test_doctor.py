@@ -134,7 +134,6 @@ def test_the_model_needs_its_extra(monkeypatch):
 def test_whether_pytorch_can_use_the_gpu(monkeypatch, usable, words):
     pretend_backends(monkeypatch, 1, ["cuda:0", "numpy"])
     pretend_installed(monkeypatch, "torch", "transformers")
-    torch = SimpleNamespace(cuda=SimpleNamespace(is_available=lambda: usable))
-    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setattr(doctor.network, "torch_runs_on", lambda device: usable)
     monkeypatch.setattr(doctor.weights, "downloaded", lambda _: None)
     assert words in report()[1]["device"]

@@ -104,13 +104,20 @@ class _Stream:
     def __repr__(self):
         return f"<Stream {self.ptr} (device {self.device_id})>"
 
-    def __enter__(self):
+    def use(self):
         self._machine.queue_of(self)  # refuses a stream of another device
-        self._machine.thread.streams[self._machine.current_device].append(self)
+        self._machine.thread.current_streams[self._machine.current_device] = self
+        return self
+
+    def __enter__(self):
+        self._machine.thread.streams[self._machine.current_device].append(self.use())
         return self
 
     def __exit__(self, *exception):
-        self._machine.thread.streams[self._machine.current_device].pop()
+        """As in CuPy, this goes back to the enclosing `with`, whatever `use` chose since."""
+        thread, device = self._machine.thread, self._machine.current_device
+        thread.streams[device].pop()
+        thread.current_streams[device] = next(reversed(thread.streams[device]), None)
 
     def record(self):
         event = Event(self._machine)
@@ -154,8 +161,8 @@ def cuda_namespace(machine):
     Stream.ptds = Stream(ptds=True)
 
     def get_current_stream(device_id=-1):
-        entered = machine.thread.streams[machine.current_device if device_id < 0 else device_id]
-        return entered[-1] if entered else Stream.null
+        device = machine.current_device if device_id < 0 else device_id
+        return machine.thread.current_streams[device] or Stream.null
 
     def get_device_properties(device):
         name = f"Simulated GPU {_existing(device)}".encode()

@@ -58,6 +58,7 @@ class _PerThread(threading.local):
         self.device_id = 0
         self.outer_devices = []
         self.streams = [[] for _ in range(DEVICE_COUNT)]  # the `with` blocks entered, by device
+        self.current_streams = [None] * DEVICE_COUNT  # None for the default one
 
 
 class Machine:
@@ -136,10 +137,9 @@ class Machine:
 
     def queue_of(self, stream=None):
         """What identifies a stream's work. The default is the current stream."""
-        entered = self.thread.streams[self.current_device]
-        if stream is None and not entered:
+        stream = stream or self.thread.current_streams[self.current_device]
+        if stream is None:
             return self.current_device, 0, None
-        stream = stream or entered[-1]
         if stream.device_id not in (-1, self.current_device):
             raise RuntimeError(f"this stream belongs to device {stream.device_id}")
         owner = threading.current_thread() if stream.ptr == PER_THREAD_STREAM else None

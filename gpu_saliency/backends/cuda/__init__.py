@@ -16,10 +16,10 @@ def open_device(device: int) -> CudaBackend:
     _avoid_read_only_cache()
     try:
         import cupy
-    except (ImportError, OSError) as error:
+    except Exception as error:  # Beside another CUDA's libraries, it raises TypeError too.
         raise BackendError(
             f"cuda:{device} cannot run, because CuPy does not load ({_first_line(error)}): "
-            f"{install_hint(extra)}."
+            f"{install_hint(extra)}. PyTorch must be built for the same CUDA; see docs/backends.md."
         ) from error
     try:
         return CudaBackend(cupy, device)

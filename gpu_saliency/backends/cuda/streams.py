@@ -47,7 +47,12 @@ def working_on(gpu: Launcher, images: Images) -> Iterator[None]:
     # PyTorch may remember another device than CUDA's, and on leaving it would set that one.
     torch = _torch_cuda()
     torch_device = nullcontext() if torch is None else torch.device(gpu.device)
-    with torch_device, gpu.xp.cuda.Device(gpu.device), _stream_for(gpu, images) as stream, stream:
+    with (
+        torch_device,
+        gpu.xp.cuda.Device(gpu.device),
+        _stream_for(gpu, images) as stream,
+        _entered(gpu, stream),
+    ):
         outer = checks.set([])
         try:
             yield
@@ -58,6 +63,20 @@ def working_on(gpu: Launcher, images: Images) -> Iterator[None]:
             raise
         finally:
             checks.reset(outer)
+
+
+@contextmanager
+def _entered(gpu: Launcher, stream: Any) -> Iterator[None]:
+    """Enter a stream, and restore the caller's even if it was chosen by `use`.
+
+    By itself, CuPy goes back to the stream of the enclosing `with`.
+    """
+    previous = gpu.xp.cuda.get_current_stream()
+    try:
+        with stream:
+            yield
+    finally:
+        previous.use()
 
 
 def _torch_cuda() -> Any:

@@ -28,7 +28,10 @@ class NumbaBackend(NumpyBackend):
     name = "numba"
     description = f"Numba {numba.__version__} on the CPU"
     pixels_per_thread = 1
-    cache = compiler.cache_name()
+
+    @property
+    def must_compile(self) -> bool:
+        return compiler.cache_is_empty()
 
     find_pictures = staticmethod(windows.find_pictures)
     has_structure = staticmethod(windows.has_structure)

@@ -60,11 +60,13 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, compiled)
 
 
-def cache_name() -> Path | None:
-    """Return a name for this version of the code in the cache's folder, if one is writable."""
-    with contextlib.suppress(RuntimeError):
-        return Path(_Cache(cache_name).cache_path, _FINGERPRINT)
-    return None
+def cache_is_empty() -> bool:
+    """Say whether the cache on disk holds nothing of this version of the code."""
+    try:
+        folder = Path(_Cache(cache_is_empty).cache_path)
+    except RuntimeError:  # Numba raises this where no folder is writable.
+        return True
+    return not any(folder.glob(f"*_{_FINGERPRINT}*"))
 
 
 def _cached(function: F, nogil: bool) -> F:

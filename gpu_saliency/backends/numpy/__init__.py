@@ -33,11 +33,6 @@ class NumpyBackend(Backend):
     batch_pixels = 2**21
     pixels_per_thread = 2**19
 
-    def __init__(self) -> None:
-        # glibc keeps up to twice the largest block ever freed; see M_MMAP_THRESHOLD in mallopt(3).
-        # Without this one, every call would return its heap and fault it in again.
-        np.empty(2**24, np.uint8)
-
     def working_on(self, images: Images) -> AbstractContextManager[None]:
         return nullcontext()
 

@@ -20,6 +20,7 @@ from gpu_saliency.core.arrays import Array, to_host
 from gpu_saliency.core.cores import cpu_threads
 from gpu_saliency.core.errors import ModelError
 from gpu_saliency.core.extras import require
+from gpu_saliency.methods.semantic import network
 from gpu_saliency.methods.semantic.network import Description
 
 # ImageNet's, in levels of 8 bits.
@@ -185,12 +186,12 @@ def _read(folder: Path) -> Any:
 
 
 def _torch_device(device: int | None) -> Any:
-    if device is not None and torch.cuda.is_available():
-        return torch.device("cuda", device)
     if device is not None:
+        if network.torch_runs_on(device):
+            return torch.device("cuda", device)
         warnings.warn(
             f"PyTorch {torch.__version__} cannot use the GPU, so the network runs on the CPU, far "
-            "more slowly. Install a build of PyTorch for this machine's CUDA.",
+            "more slowly. Install a build of PyTorch for this GPU and this machine's CUDA.",
             RuntimeWarning,
             stacklevel=1,
         )

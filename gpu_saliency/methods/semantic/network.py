@@ -48,3 +48,14 @@ def load_network(model: str, device: int | None) -> Network:
 
             _loaded[weights.identity, device] = Dinov2(weights.folder, device)
         return _loaded[weights.identity, device]
+
+
+def torch_runs_on(device: int) -> bool:
+    """Run a kernel, because `is_available` is true even for a build with no code for the GPU."""
+    torch = require("torch", "semantic")
+    try:
+        return torch.cuda.is_available() and bool(torch.ones(1, device=f"cuda:{device}").sum())
+    except torch.OutOfMemoryError:
+        return True  # The call that needs the memory reports this.
+    except (AssertionError, RuntimeError):  # A build without CUDA raises the first.
+        return False

@@ -125,11 +125,19 @@ def test_a_gpu_pass_joins_the_backends_stream_and_its_lack_of_memory_is_a_memory
     assert "freed" in events
 
 
+@pytest.mark.parametrize("sees_the_gpu", [False, True])
 def test_a_gpu_that_pytorch_cannot_use_warns_and_gives_the_cpus_map(
-    torch, method, simulate, monkeypatch
+    torch, method, simulate, monkeypatch, sees_the_gpu
 ):
+    def without_kernels(*shape, device=None, real=torch.ones, **options):
+        if str(device).startswith("cuda"):
+            raise RuntimeError("CUDA error: no kernel image is available for execution")
+        return real(*shape, device=device, **options)
+
     simulate(checked=False)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(network, "_loaded", {})
+    monkeypatch.setattr(torch, "ones", without_kernels)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: sees_the_gpu)
     with pytest.warns(RuntimeWarning, match="runs on the CPU"):
         found = gs.saliency(IMAGES[0], method, backend="cuda")
     assert np.abs(found - gs.saliency(IMAGES[0], method, backend="numpy")).mean() < 1 / 255

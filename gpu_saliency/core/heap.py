@@ -1,4 +1,4 @@
-"""Stop glibc from handing each frame's memory back, only to fault it in again for the next."""
+"""Stops glibc from returning each image's memory to the system, only to fault it in again."""
 
 import ctypes
 import platform
@@ -8,7 +8,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """This holds for the whole process, so it is for a command and not for a library's call."""
+    """Let the heap keep freed blocks. This affects the whole process, so only commands call it."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
