@@ -10,7 +10,7 @@ from PIL import Image
 
 import gpu_saliency as gs
 from benchmarks import pipeline
-from benchmarks.ground_scenes import scene, white_product
+from benchmarks.background_scenes import scene, white_product
 from benchmarks.peers import array_fasa
 from benchmarks.timing import Row, Size, label, machine, markdown, measure, stack
 from gpu_saliency.backends import Backend, get_backend

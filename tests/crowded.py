@@ -1,4 +1,4 @@
-"""Subjects that crowd the border of a plain ground, or stand in uneven light, with their masks."""
+"""Subjects that crowd the border of a plain background, or stand in uneven light."""
 
 import numpy as np
 from scipy import ndimage
@@ -12,9 +12,9 @@ def _grid(width, height):
     return np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height))
 
 
-def _draw(ground, *layers, noise=1):
+def _draw(background, *layers, noise=1):
     truth = np.any([where for where, _ in layers], axis=0)
-    image = np.broadcast_to(ground, (*truth.shape, 3))
+    image = np.broadcast_to(background, (*truth.shape, 3))
     for where, color in layers:
         image = np.where(where[..., None], color, image)
     return with_noise(image.astype(float), noise), truth
@@ -33,7 +33,7 @@ def tight_box(width, height):
 
 
 def reaching_in(width, height):
-    """The ground above and below it looks like letterbox bars."""
+    """The background above and below it looks like letterbox bars."""
     x, y = _grid(width, height)
     return _draw(255, ((x > -0.4) & (abs(y) < 0.4), 215), (np.hypot(x, y) < 0.2, RED))
 
@@ -47,8 +47,8 @@ def trimmed_flower(width, height):
 
 def spotlit(width, height):
     x, y = _grid(width, height)
-    ground = (30, 30, 60) + np.exp(-3.5 * (x**2 + y**2))[..., None] * (140, 100, 30)
-    return _draw(ground, ((abs(x) < 0.2) & (abs(y) < 0.7), (30, 90, 40)))
+    background = (30, 30, 60) + np.exp(-3.5 * (x**2 + y**2))[..., None] * (140, 100, 30)
+    return _draw(background, ((abs(x) < 0.2) & (abs(y) < 0.7), (30, 90, 40)))
 
 
 def standing_in_its_shadow(width, height):
@@ -63,9 +63,11 @@ def over_a_field(width, height):
     """A distant bird, and a pale balloon, above a level horizon."""
     x, y = _grid(width, height)
     sky = (70, 130, 215) + (y[..., None] + 1) * (50, 40, 15)
-    ground = np.where(y[..., None] > 0.7, (40, 70, 40), sky)
+    background = np.where(y[..., None] > 0.7, (40, 70, 40), sky)
     bird, balloon = np.hypot(x - 0.5, y + 0.4) < 0.03, np.hypot(x + 0.3, y - 0.1) < 0.1
-    return _draw(ground, (bird, 0), (balloon, (150, 190, 235)))
+    return _draw(background, (bird, 0), (balloon, (150, 190, 235)))
 
 
 SCENES = bust, tight_box, reaching_in, trimmed_flower, spotlit, standing_in_its_shadow, over_a_field
+# These are cropped to their subjects, so a tilt or a frame would leave no background to fit.
+TRIMMED = tight_box, trimmed_flower

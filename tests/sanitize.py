@@ -6,7 +6,7 @@ from importlib import resources
 import numpy as np
 
 import gpu_saliency as gs
-from benchmarks.ground_scenes import scene, white_product
+from benchmarks.background_scenes import scene, white_product
 from gpu_saliency.backends import get_backend
 from gpu_saliency.core.images import Images
 from gpu_saliency.engine.execution import Want, execute
@@ -29,13 +29,13 @@ def run_every_kernel(methods=(*METHODS, *LARGE)):
     gpu, awkward = get_backend("cuda"), awkward_images()
     see_through = np.dstack([photo(1, 41, 30), photo(2, 41, 30)[..., 0]]) / np.float32(255)
     ten_bits = letterboxed(photo(0, 131, 70), 9) * np.uint16(4)
-    on_white = scene(white_product, 0)[0][::4, ::4]  # Only a plain ground is judged and painted.
+    on_white = scene(white_product, 0)[0][::4, ::4]  # for the plain-background step
     images = [awkward["1x1"], awkward["1x400"], ten_bits, see_through, on_white]
     for method in methods:
         outputs = execute(Images.checked(images), get_method(method), gpu, Want("uint8", True))
         outputs.raise_first_error()
     for method in (DEFAULT_METHOD, "fasa", "fusion", lambda image: image[::3, ::2, 0]):
-        gs.detect(see_through, method, backend="cuda")
+        gs.detect(gpu.xp.asarray(see_through), method).mask()
     gs.refine(see_through, see_through[::8, ::8, 0], superpixels=20, backend="cuda")
 
 

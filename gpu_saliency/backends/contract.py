@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_saliency.backends.ground import Ground
+from gpu_saliency.backends.background import Background
 from gpu_saliency.backends.objects import Components, Maps, MaskRule
 from gpu_saliency.backends.tables import (
     Affinity,
@@ -121,19 +121,19 @@ class Backend(RowOperations):
 
     @abstractmethod
     def find_pictures(self, batch: Batch) -> Array:
-        """Return the (N, 4) windows that lie inside any letterbox bars."""
+        """Return the (N, 4) windows that lie inside any letterbox bars or thin frame."""
 
     @abstractmethod
     def has_structure(self, batch: Batch, windows: Array) -> Array:
-        """Return (N, 1, 1) float32: 0 where a window is a bare ground or gradient, else 1."""
+        """Return (N, 1, 1) float32: 0 where a window is a bare background or gradient, else 1."""
 
     @abstractmethod
-    def find_ground(self, batch: Batch, windows: Array) -> Ground:
-        """Tell each window's subject from its ground, if that is plain, smooth or see-through."""
+    def find_background(self, batch: Batch, windows: Array) -> Background:
+        """Tell each window's subject from its background, if that is smooth or transparent."""
 
     @abstractmethod
-    def paint_ground(self, batch: Batch, ground: Ground, maps: Array) -> None:
-        """Move painted maps towards the ground's subject, as far as it is trusted, in place."""
+    def paint_background(self, batch: Batch, background: Background, maps: Array) -> None:
+        """Raise painted maps on the subjects and lower them on the background, in place."""
 
     # Colour histograms
 

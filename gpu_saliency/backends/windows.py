@@ -1,4 +1,4 @@
-"""The numbers that tell a picture from its bars, and from a bare ground."""
+"""The numbers that tell a picture from its bars, and from a bare background."""
 
 FLAT_BLOCK = 8
 FLAT_SPAN = 8  # noise and JPEG artefacts move a block's mean by less; a faint photo by twice that
@@ -16,4 +16,6 @@ BAR_BLACK = 96  # the sum of a bar's channels, up to which a dark picture may sh
 BAR_MOST = 35  # per cent of the image, for one bar
 BAR_MISMATCH = 2  # per cent of the image, between the two bars
 BAR_RINGING = 8  # lines of JPEG ringing allowed between a bar and the picture
+FRAME_MOST = 5  # per cent of the longer side. Four sharp bars of one depth are a frame up to this.
+FRAME_MISMATCH = 2  # lines by which their depths may differ
 BAR_MARGIN = 2  # lines of the picture that a bar may have bled into

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_saliency.backends.contract import Backend
-from gpu_saliency.backends.ground import FULL_TRUST
 from gpu_saliency.backends.objects import Maps, MaskRule
 from gpu_saliency.backends.tables import Batch, Status
 from gpu_saliency.core.arrays import BAD_VALUES, Array, UserArray
@@ -131,12 +130,12 @@ def _find_objects(backend: Backend, batch: Batch, estimate: Estimate, flat: Arra
     """Return the confidences, and then the tables that the regions make objects of."""
     maps = Maps(flat, batch.layout, batch.host_layout)
     components = backend.find_components(maps, estimate.regions.mask_rule)
-    confidences, ground = estimate.confidence, estimate.ground
-    if confidences is None or ground is not None:
+    confidences, background = estimate.confidence, estimate.background
+    if confidences is None or background is not None:
         rated = backend.rate_confidence(batch, estimate.regions.windows(), maps, components)
-        if confidences is not None and ground is not None:
-            # A method's own measure has not seen the map where a plain ground overruled it.
-            trust = ground.trust.astype(np.float32)[:, None, None] / FULL_TRUST
+        if confidences is not None and background is not None:
+            # A method's own measure has not seen the map where a plain background overruled it.
+            trust = background.trust.astype(np.float32)[:, None, None] / 255
             rated = backend.xp.maximum(confidences, trust * rated)
         confidences = rated
     return [confidences, *estimate.regions.object_tables(estimate.values, components)]
@@ -149,6 +148,11 @@ def _paint_stages(estimate: Estimate) -> dict[str, Array]:
         painted[regions.name] = regions.paint(numbers, "float32").astype(np.int32)
     for name, values in estimate.stages.items():
         painted[name] = regions.paint(regions.stretch(values), "float32")
+    if estimate.background is not None:
+        # The step makes subjects white and the background black, and leaves the rest grey.
+        verdicts = regions.backend.xp.full(regions.batch.pixel_count, 0.5, np.float32)
+        regions.backend.paint_background(regions.batch, estimate.background, verdicts)
+        painted["plain background"] = verdicts
     return painted
 
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, TypeVar, cast
 
+from gpu_saliency.backends.background import Background
 from gpu_saliency.backends.contract import Backend
-from gpu_saliency.backends.ground import Ground
 from gpu_saliency.backends.tables import Batch
 from gpu_saliency.core.arrays import Array
 from gpu_saliency.core.checks import checked_flag, checked_number
@@ -26,13 +26,19 @@ class Estimate:
     values: Array  # float32 in [0, 1]
     stages: dict[str, Array] = field(default_factory=dict)  # made on the way, shaped as `values`
     confidence: Array | None = None  # (N, 1, 1) float32 in [0, 1], by the method's own measure
-    ground: Ground | None = None  # where a plain one is found, it overrules the values
+    background: Background | None = None
+
+    def with_plain_background(self) -> "Estimate":
+        """Let a plain, smooth or transparent background decide the map, where there is one."""
+        regions = self.regions
+        background = regions.backend.find_background(regions.batch, regions.windows())
+        return dataclasses.replace(self, background=background)
 
     def paint(self, dtype: str) -> Array:
         """Return flat full-size maps, as "uint8" or "float32"."""
         maps = self.regions.paint(self.values, dtype)
-        if self.ground is not None:
-            self.regions.backend.paint_ground(self.regions.batch, self.ground, maps)
+        if self.background is not None:
+            self.regions.backend.paint_background(self.regions.batch, self.background, maps)
         return maps
 
 

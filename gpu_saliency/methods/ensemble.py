@@ -9,7 +9,6 @@ from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.tables import Batch, Side
 from gpu_saliency.core.arrays import Array
 from gpu_saliency.methods.base import Estimate, within
-from gpu_saliency.methods.ground import with_ground
 from gpu_saliency.methods.scene import Scene, SuperpixelMethod
 from gpu_saliency.methods.table_math import TableMath, fused
 
@@ -68,6 +67,8 @@ class Ensemble(SuperpixelMethod):
         The map is 0.5 this many standard deviations above the mean, or higher for a small object.
     steepness : float
         Slope of the final sigmoid, for each standard deviation. Lower gives a softer map.
+    plain_background : bool
+        Cut the subject out pixel by pixel where the background is plain, smooth or transparent.
 
     Examples
     --------
@@ -91,9 +92,11 @@ class Ensemble(SuperpixelMethod):
     smoothing: float = within(50.0, 0, 100)
     threshold: float = within(0.4, 0, 3)
     steepness: float = within(8.0, 0.1, 100)
+    plain_background: bool = True
 
     def estimate(self, backend: Backend, batch: Batch) -> Estimate:
-        return with_ground(super().estimate(backend, batch))
+        estimate = super().estimate(backend, batch)
+        return estimate.with_plain_background() if self.plain_background else estimate
 
     def rate(self, scene: Scene) -> Array:
         positions, sides = scene.positions, scene.superpixels.sides

@@ -163,7 +163,7 @@ def test_what_only_looks_like_bars_is_left(backend):
         shirt,
         wide_product,
         with_noise(wide_product, 2),
-        letterboxed(letterboxed(photo(2), 20), 20, axis=1),
+        letterboxed(letterboxed(photo(2), 40), 40, axis=1),
         letterboxed(photo(2), 36)[:-30],
         letterboxed(photo(2, 400, 60), 120),
         plain(),

@@ -6,12 +6,12 @@ import numpy as np
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.cuda import (
+    background,
     confidence,
     features,
     fused,
     geodesics,
     graph,
-    ground,
     histogram,
     objects,
     paint,
@@ -55,8 +55,8 @@ class CudaBackend(Launcher, Backend):
     pool = planes.pool
     find_pictures = windows.find_pictures
     has_structure = windows.has_structure
-    find_ground = ground.find_ground
-    paint_ground = ground.paint_ground
+    find_background = background.find_background
+    paint_background = background.paint_background
     rate_colors = ratings.rate_colors
     paint_bins = paint.paint_bins
     downscale = superpixels.downscale

@@ -31,7 +31,8 @@ struct __align__(8) Center {
 };
 
 // An empty superpixel's centre is put at its cell's corner, so that its keys cannot overflow.
-DEVICE Center center_of(int cell, const int (&mean)[5], bool is_empty, int columns, int cell_units) {
+DEVICE Center center_of(int cell, const int (&mean)[5], bool is_empty, int columns,
+                        int cell_units) {
   if (is_empty)
     return {{}, ABSENT, cell % columns * 4 * cell_units, cell / columns * 4 * cell_units};
   const int norm = mean[0] * mean[0] + mean[1] * mean[1] + mean[2] * mean[2];
@@ -48,9 +49,8 @@ DEVICE void for_each_candidate(int column, int row, int columns, int rows, Visit
     for (int across = 0; across < 3; ++across) {
       const bool has_row = down == 1 || (down ? row + 1 < rows : row > 0);
       const bool has_column = across == 1 || (across ? column + 1 < columns : column > 0);
-      visit(4 * down + across,
-            (has_row ? row + down - 1 : row) * columns + (has_column ? column + across - 1 : column),
-            (has_row ? 0 : ABSENT) + (has_column ? 0 : ABSENT));
+      const int y = has_row ? row + down - 1 : row, x = has_column ? column + across - 1 : column;
+      visit(4 * down + across, y * columns + x, (has_row ? 0 : ABSENT) + (has_column ? 0 : ABSENT));
     }
 }
 
@@ -71,7 +71,7 @@ struct Candidates {
     });
   }
 
-  // Returns the place, as 4 * row + column, of the nearest centre to a pixel that is `below` (x, y).
+  // Returns the place, as 4 * row + column, of the nearest centre to a pixel `below` (x, y).
   DEVICE int nearest(const Color& lab, int below) const {
     const int factors[4] = {lab.channel[0], lab.channel[1], lab.channel[2], -8 * below};
     int least = LARGEST_INT;

@@ -75,12 +75,13 @@ struct GroupBins {
     return (k >= 8 ? late : early) & 0xffff;
   }
 
-  DEVICE void store(u32 mine, u16* __restrict__ to) const {
+  DEVICE void store(u32 mine, u16* __restrict__ pixel_bins, i64 first) const {
     if (mine == 0xffff) {
-      ((uint4*)to)[0] = make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
-      ((uint4*)to)[1] = make_uint4(pairs[4], pairs[5], pairs[6], pairs[7]);
+      uint4* vectors = (uint4*)pixel_bins + (u64)first / 8;
+      vectors[0] = make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
+      vectors[1] = make_uint4(pairs[4], pairs[5], pairs[6], pairs[7]);
     } else {
-      for_each_bit(mine, 0, [&](int k) { to[k] = at(k); });
+      for_each_bit(mine, 0, [&](int k) { pixel_bins[first + k] = at(k); });
     }
   }
 };
@@ -214,7 +215,7 @@ count_colors(const u8* __restrict__ pixels, const Layout* layouts, const Share* 
         changes += min(bin ^ previous, 1u) << k;
         previous = bin;
       }
-      bins.store(mine, pixel_bins + row_first + x);
+      bins.store(mine, pixel_bins, row_first + x);
       held.add_group(bins, changes, mine, x - left, y, tile);
     }
     if (held.sums.at[0]) held.sums.add_to(tile, held.bin);

@@ -68,14 +68,6 @@ DEVICE u32 run_at(const Mask& mask, int x, int y) {
   return row.first;
 }
 
-DEVICE void unite(const Mask& mask, u32 one, u32 other) {
-  while ((one = mask.find_root(one)) != (other = mask.find_root(other))) {
-    const u32 low = min(one, other), high = max(one, other);
-    // If another thread gave `high` a parent first, the roots are looked up again.
-    if (atomicCAS(mask.parents + high, high, low) == high) return;
-  }
-}
-
 // A thread for each run. Where runs of two rows touch, one of them touches the other at its own
 // first pixel, so that is the only place to look. Runs of one row touch only after a flip.
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -88,7 +80,7 @@ unite_runs(const Layout* layouts, Totals* totals, u64* tables, i64 table_words, 
     for (int step = -1; step <= 1; ++step) {
       if (step ? (u32)(run.y + step) >= mask.height : run.start == 0) continue;
       const u32 other = step ? run_at(mask, run.start, run.y + step) : number - 1;
-      if (mask.runs[other].marked == marked) unite(mask, number, other);
+      if (mask.runs[other].marked == marked) mask.unite(number, other);
     }
   });
 }

@@ -1,6 +1,8 @@
 // A mask as runs, and their connected components as a union-find forest. In every kernel that
 // takes a `Mask`, blockIdx.y is the image, and all the blocks along x share its work.
 
+#include "union_find.cuh"
+
 #define THREADS 256
 
 // The longest stretch of marked or of unmarked pixels in a row. Runs of both kinds are listed, so
@@ -16,12 +18,11 @@ struct Census { int tiny_surplus; u32 octaves; };
 struct Totals { u32 peak, runs, components, largest; Census census[2]; };
 
 // One image's tables, which objects.py allocates as 64-bit words.
-struct Mask {
+struct Mask : Forest {
   int width, height;
   Totals* totals;
   Run* runs;
-  u32* parents;  // A root is its own parent, and every other parent is less than its child.
-  u32* areas;    // Of roots only. `number_components` replaces each by an index of `components`.
+  u32* areas;  // Of roots only. `number_components` replaces each by an index of `components`.
   Row* rows;
   Component* components;
   u32* bits;  // the thresholded map, in rows of `words`
@@ -52,35 +53,4 @@ struct Mask {
       visit(number < count && run.marked == marked ? number : NO_RUN, run);
     }
   }
-
-  // Other threads may be lowering parents. Whichever value this one reads is still an ancestor.
-  DEVICE u32 parent(u32 number) const { return ((volatile u32*)parents)[number]; }
-
-  DEVICE u32 find_root(u32 number) const {
-    for (u32 above = parent(number); above != number;) {
-      const u32 next = parent(above);
-      if (next != above) atomicMin(parents + number, next);  // shortens the next search
-      number = above, above = next;
-    }
-    return number;
-  }
-
-  // Once the roots are final, this lets later kernels read a run's root from `parents`.
-  DEVICE u32 flatten(u32 number) const {
-    const u32 root = find_root(number);
-    atomicMin(parents + number, root);
-    return root;
-  }
 };
-
-// Calls `visit(key, is_member)` with the whole warp, once for each distinct key of the lanes that
-// have one. A component then gets one atomic update from a warp, and not one from each run.
-template <class Visit>
-DEVICE void for_each_key(bool has_key, u32 key, Visit visit) {
-  for (u32 waiting = __ballot_sync(ALL_LANES, has_key); waiting;) {
-    const u32 current = __shfl_sync(ALL_LANES, key, __ffs(waiting) - 1);
-    const bool is_member = has_key && key == current;
-    visit(current, is_member);
-    waiting &= ~__ballot_sync(ALL_LANES, is_member);
-  }
-}

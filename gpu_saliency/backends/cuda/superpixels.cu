@@ -98,14 +98,15 @@ struct Clustering {
   // Adds a column's pixels to the superpixels that `label_of(index, color, below)` gives them. The
   // sums stay in registers while the label does, which in most columns is all the way.
   template <class LabelOf>
-  DEVICE void add_column(int x, int top, int bottom, int own_cell, LabelOf label_of) const {
+  DEVICE void add_column(int x, int top, int bottom, LabelOf label_of) const {
     const int x_position = across.at(x), top_position = down.at(top);
-    int held = own_cell, totals[4] = {}, area = 0;
+    int held = 0, totals[4] = {}, area = 0;
     const auto release = [&] {
       int* total = sums + 6 * held;
 #pragma unroll
       for (int c = 0; c < 3; ++c) atomicAdd(total + c, totals[c]);
-      atomicAdd(total + 3, area * x_position), atomicAdd(total + 4, area * top_position + totals[3]);
+      atomicAdd(total + 3, area * x_position);
+      atomicAdd(total + 4, area * top_position + totals[3]);
       atomicAdd(total + 5, area);
     };
     u64 below = (u32)down.fine_at(top);
@@ -113,7 +114,10 @@ struct Clustering {
     for (int index = top * width + x; index < bottom * width; index += width) {
       const Color color = {{lab[index], lab[index + plane], lab[index + 2 * plane]}};
       const int label = label_of(index, color, (int)(below >> 32));
-      if (label != held && area > 0) release(), totals[0] = totals[1] = totals[2] = totals[3] = area = 0;
+      if (label != held && area > 0) {
+        release();
+        totals[0] = totals[1] = totals[2] = totals[3] = area = 0;
+      }
       held = label;
 #pragma unroll
       for (int c = 0; c < 3; ++c) totals[c] += color.channel[c];
@@ -125,7 +129,7 @@ struct Clustering {
   DEVICE void add_to_own_cells() const {
     for_each_column([&](int x, int top, int bottom, int column, int row) {
       const int cell = row * columns + column;
-      add_column(x, top, bottom, cell, [&](int, const Color&, int) { return cell; });
+      add_column(x, top, bottom, [&](int, const Color&, int) { return cell; });
     });
   }
 
@@ -133,8 +137,8 @@ struct Clustering {
   DEVICE void add_to_nearest_centers(short* labels) const {
     for_each_column([&](int x, int top, int bottom, int column, int row) {
       const Candidates candidates(centers, column, row, columns, rows, across.at(x), down.at(top));
-      const int cell = row * columns + column, first_candidate = cell - columns - 1;
-      add_column(x, top, bottom, cell, [&](int index, const Color& color, int below) {
+      const int first_candidate = (row - 1) * columns + column - 1;
+      add_column(x, top, bottom, [&](int index, const Color& color, int below) {
         const int place = candidates.nearest(color, below);
         const int label = first_candidate + place + (place >> 2) * (columns - 4);
         if (labels) labels[index] = label;
@@ -158,7 +162,9 @@ struct Clustering {
 #pragma unroll 1
       for (int y = top; y < bottom; ++y, pixel += width) {
         const u32 own = pixel[0], right = pixel[x < width - 1];
-        const auto join = [&](u32 id) { atomicOr(touching + (id * words + own / 32), 1u << own % 32); };
+        const auto join = [&](u32 id) {
+          atomicOr(touching + (id * words + own / 32), 1u << own % 32);
+        };
         if (own != above) join(above);
         if (own != right && (own != above || right != above_right)) join(right);
         if (side) atomicOr(sides + own, side);

@@ -109,11 +109,13 @@ choose_levels_float32(const float* __restrict__ maps, const Layout* layouts, con
 extern "C" __global__ void __launch_bounds__(THREADS)
 mark_uint8(const Layout* layouts, Totals* totals, u64* tables, i64 table_words,
            const u8* __restrict__ maps, const int* levels) {
-  mark(maps + layouts[blockIdx.y].first, levels[blockIdx.y], {layouts, totals, tables, table_words});
+  mark(maps + layouts[blockIdx.y].first, levels[blockIdx.y],
+       {layouts, totals, tables, table_words});
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 mark_float32(const Layout* layouts, Totals* totals, u64* tables, i64 table_words,
              const float* __restrict__ maps, const int* levels) {
-  mark(maps + layouts[blockIdx.y].first, levels[blockIdx.y], {layouts, totals, tables, table_words});
+  mark(maps + layouts[blockIdx.y].first, levels[blockIdx.y],
+       {layouts, totals, tables, table_words});
 }

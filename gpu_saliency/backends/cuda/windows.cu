@@ -79,6 +79,17 @@ DEVICE int2 between_bars(const Lines lines) {
   const int start = near.depth + BAR_MARGIN, stop = lines.count - far.depth - BAR_MARGIN;
   const bool matching = 100 * abs(near.depth - far.depth) <= max(BAR_MISMATCH * lines.count, 100);
   if (!(far.depth && matching && (near.is_sharp || far.is_sharp) && start < stop)) return all;
+  const auto matches_near = [&](const Bar bar) {
+    return bar.is_sharp && abs(bar.depth - near.depth) <= FRAME_MISMATCH;
+  };
+  bool is_frame = near.is_sharp && matches_near(far) &&
+                  100 * near.depth <= FRAME_MOST * max(lines.count, lines.length);
+#pragma unroll 1
+  for (int side = 0; side < 2 && is_frame; ++side) {
+    const Lines sides = lines.crosswise(0, lines.count);
+    is_frame = matches_near(measure_bar(side ? sides.reversed() : sides, color));
+  }
+  if (is_frame) return make_int2(start, stop);
   const Lines edges = lines.crosswise(start, stop);
   const int one = edges.percent_matching(0, color);
   const int other = edges.percent_matching(edges.count - 1, color);

@@ -3,13 +3,13 @@
 import numba
 
 from gpu_saliency.backends.numba import (
+    background,
     clustering,
     compiler,
     confidence,
     features,
     geodesics,
     graph,
-    ground,
     histogram,
     objects,
     paint,
@@ -35,8 +35,8 @@ class NumbaBackend(NumpyBackend):
 
     find_pictures = staticmethod(windows.find_pictures)
     has_structure = staticmethod(windows.has_structure)
-    find_ground = staticmethod(ground.find_ground)
-    paint_ground = staticmethod(ground.paint_ground)
+    find_background = staticmethod(background.find_background)
+    paint_background = staticmethod(background.paint_background)
     rate_colors = staticmethod(ratings.rate_colors)
     paint_bins = staticmethod(paint.paint_bins)
     downscale = staticmethod(superpixels.downscale)

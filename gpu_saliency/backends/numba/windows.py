@@ -6,7 +6,7 @@ import numpy as np
 
 from gpu_saliency.backends.numba.compiler import brief_kernel, inlined, rows_of
 from gpu_saliency.backends.numba.lanes import greater, keep_scalar, lesser
-from gpu_saliency.backends.numpy.windows import block_side, is_more_than_ground
+from gpu_saliency.backends.numpy.windows import block_side, is_more_than_background
 from gpu_saliency.backends.tables import Batch
 from gpu_saliency.backends.windows import (
     BAR_BLACK,
@@ -19,6 +19,8 @@ from gpu_saliency.backends.windows import (
     BAR_SHARE,
     BAR_TOLERANCE,
     BEND_LEAST_SIDE,
+    FRAME_MISMATCH,
+    FRAME_MOST,
     NEAR_BEND,
     NEAR_STRIDES,
 )
@@ -56,7 +58,15 @@ def _between_bars(rgb: Array, origin: int, down: Axis, along: Axis, tally: Array
     start, stop = top + BAR_MARGIN, lines - bottom - BAR_MARGIN
     matching = bottom > 0 and 100 * abs(top - bottom) <= greater(BAR_MISMATCH * lines, 100)
     if matching and (top_is_sharp or bottom_is_sharp) and start < stop:
-        # A plain ground goes on along both sides of its object, and a bar does not.
+        is_frame = top_is_sharp and bottom_is_sharp and abs(bottom - top) <= FRAME_MISMATCH
+        is_frame &= 100 * top <= FRAME_MOST * greater(lines, along[0])
+        for side in range(2 * is_frame):
+            edge, inwards = origin + side * (along[0] - 1) * along[1], (1 - 2 * side) * along[1]
+            depth, is_sharp = _bar_depth(rgb, edge, (along[0], inwards), down, color)
+            is_frame &= is_sharp and abs(depth - top) <= FRAME_MISMATCH
+        if is_frame:
+            return start, stop
+        # A plain background goes on along both sides of its object, and a bar does not.
         plain = BAR_SHARE if top_is_sharp and bottom_is_sharp else BAR_HALF
         least, most = 100, 0
         for side in range(2):
@@ -122,7 +132,7 @@ def has_structure(batch: Batch, windows: Array) -> Array:
         block = block_side(width, height)
         sums = np.empty((-(-height // block), -(-width // block), 3), np.int16)
         bends = _sum_blocks(rows_of(batch, index), (left, top, width, height), block, sums)
-        found[index] = bends or is_more_than_ground(sums, width, height)
+        found[index] = bends or is_more_than_background(sums, width, height)
     return found
 
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.numpy import (
+    background,
     confidence,
     features,
     graph,
-    ground,
     histogram,
     objects,
     paint,
@@ -42,8 +42,8 @@ class NumpyBackend(Backend):
     pool = staticmethod(planes.pool)
     find_pictures = staticmethod(windows.find_pictures)
     has_structure = staticmethod(windows.has_structure)
-    find_ground = staticmethod(ground.find_ground)
-    paint_ground = staticmethod(ground.paint_ground)
+    find_background = staticmethod(background.find_background)
+    paint_background = staticmethod(background.paint_background)
     rate_colors = staticmethod(ratings.rate_colors)
     paint_bins = staticmethod(paint.paint_bins)
     downscale = staticmethod(superpixels.downscale)

@@ -20,6 +20,8 @@ from gpu_saliency.backends.windows import (
     FAR_STRIDES,
     FLAT_BLOCK,
     FLAT_SPAN,
+    FRAME_MISMATCH,
+    FRAME_MOST,
     NEAR_BEND,
     NEAR_STRIDES,
 )
@@ -52,8 +54,11 @@ def _between_bars(image: Array) -> tuple[int, int]:
     matching = bottom > 0 and 100 * abs(top - bottom) <= max(BAR_MISMATCH * height, 100)
     if not (matching and (top_is_sharp or bottom_is_sharp) and start < stop):
         return 0, height
-    # A plain ground goes on beside its object, and a bar does not. A dark picture can fade into one
-    # bar, but so can a product that touches the sides, so that case needs more picture there.
+    is_thin = 100 * top <= FRAME_MOST * max(image.shape[:2])
+    if top_is_sharp and is_thin and _is_frame(image, top, color):
+        return start, stop
+    # A plain background goes on beside its object, and a bar does not. A dark picture can fade into
+    # one bar, but so can a product that touches the sides, so that case needs more picture there.
     plain = BAR_SHARE if top_is_sharp and bottom_is_sharp else BAR_HALF
     edges = image[start:stop, [0, -1]].swapaxes(0, 1)
     along = _percent_matching(edges, color)
@@ -61,6 +66,13 @@ def _between_bars(image: Array) -> tuple[int, int]:
     if along.min() >= plain or (along.max() >= BAR_SHARE and color.sum() > BAR_BLACK):
         return 0, height
     return start, stop
+
+
+def _is_frame(image: Array, depth: int, color: Array) -> bool:
+    """Say whether the other three sides have sharp bars that are as deep as the top's."""
+    sides = image[::-1], image.swapaxes(0, 1), image.swapaxes(0, 1)[::-1]
+    bars = (_bar_depth(side, color) for side in sides)
+    return all(is_sharp and abs(other - depth) <= FRAME_MISMATCH for other, is_sharp in bars)
 
 
 def _bar_depth(image: Array, color: Array) -> tuple[int, bool]:
@@ -103,7 +115,7 @@ def _has_structure(image: Array) -> bool:
         middle = sums_from(tops[len(tops) // 2, None])[0]
         if _bend(middle, NEAR_STRIDES) > NEAR_BEND * block**2:
             return True
-    return is_more_than_ground(sums_from(tops), width, height)
+    return is_more_than_background(sums_from(tops), width, height)
 
 
 def block_side(width: int, height: int) -> int:
@@ -116,7 +128,7 @@ def _block_starts(length: int, block: int) -> Array:
     return np.arange(count) * (length - block) // max(count - 1, 1)
 
 
-def is_more_than_ground(sums: Array, width: int, height: int) -> bool:
+def is_more_than_background(sums: Array, width: int, height: int) -> bool:
     """Say whether the (rows, columns, 3) sums of blocks hold more than noise and a gradient."""
     area = block_side(width, height) ** 2
     span = max(int(np.ptp(sums[..., channel])) for channel in range(3))

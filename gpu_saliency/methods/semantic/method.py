@@ -11,7 +11,6 @@ from gpu_saliency.backends.tables import Batch
 from gpu_saliency.core.arrays import Array
 from gpu_saliency.methods.base import Estimate, Spec, within
 from gpu_saliency.methods.ensemble import appearance
-from gpu_saliency.methods.ground import with_ground
 from gpu_saliency.methods.scene import MAX_SUPERPIXELS, Scene, SuperpixelMethod
 from gpu_saliency.methods.semantic import network, weights
 from gpu_saliency.methods.semantic.patches import STAGES, PatchRater, Ratings, logistic
@@ -42,6 +41,8 @@ class Semantic(SuperpixelMethod):
         The most patches that the network sees. The image is resized to a square of them.
     smoothing : float
         How hard touching superpixels of like colours are drawn to the same saliency.
+    plain_background : bool
+        Cut the subject out pixel by pixel where the background is plain, smooth or transparent.
     superpixels, compactness, slic_iterations, working_pixels, ignore_bars, solver_iterations
         As for every superpixel method, with finer defaults; see docs/methods.md.
 
@@ -57,6 +58,7 @@ class Semantic(SuperpixelMethod):
     model: str = weights.DEFAULT_MODEL
     patches: int = within(400, 16, 1600)
     smoothing: float = within(12.0, 0, 100)
+    plain_background: bool = True
     superpixels: int = within(1024, 1, MAX_SUPERPIXELS)
     compactness: float = within(15.0, 1, 100)
     working_pixels: int = within(65_000, 2**10, 2**18)
@@ -77,7 +79,8 @@ class Semantic(SuperpixelMethod):
         network.prepare(self.model)
 
     def estimate(self, backend: Backend, batch: Batch) -> Estimate:
-        return with_ground(super().estimate(backend, batch))
+        estimate = super().estimate(backend, batch)
+        return estimate.with_plain_background() if self.plain_background else estimate
 
     def rate(self, scene: Scene) -> Array:
         rated = self._rate_patches(scene)

@@ -1,4 +1,4 @@
-"""Seeded scenes on plain and smooth grounds, each with its true mask."""
+"""Seeded scenes on plain and smooth backgrounds, each with its true mask."""
 
 import io
 from collections.abc import Callable
@@ -13,7 +13,7 @@ Mask = NDArray[np.bool_]
 Floats = NDArray[np.floating]
 
 SIZES = [(320, 240), (500, 500), (800, 600), (600, 800), (1280, 720)]
-GROUNDS = ["white", "color", "sky", "ramp", "vignette"]
+BACKGROUNDS = ["white", "color", "sky", "ramp", "vignette"]
 
 
 def as_jpeg(image: Pixels, quality: int) -> Pixels:
@@ -29,9 +29,9 @@ def iou(one: Mask, other: Mask) -> float:
 
 
 class Canvas:
-    """A ground to draw on. Lengths are shares of the shorter side, from a point near the middle."""
+    """A background to draw on. Lengths are shares of the shorter side, from near the middle."""
 
-    def __init__(self, seed: int, ground: str | None = None) -> None:
+    def __init__(self, seed: int, background: str | None = None) -> None:
         self.random = np.random.default_rng(seed)
         self.between = self.random.uniform
         width, height = SIZES[self.random.integers(len(SIZES))]
@@ -41,23 +41,23 @@ class Canvas:
         self.y = (y - height / 2) / self.unit
         self.truth = np.zeros((height, width), bool)
         self.image = np.empty((height, width, 3), np.float32)
-        self._lay(ground or GROUNDS[seed % len(GROUNDS)], x / width, y / height)
+        self._lay(background or BACKGROUNDS[seed % len(BACKGROUNDS)], x / width, y / height)
 
-    def _lay(self, ground: str, x: Floats, y: Floats) -> None:
+    def _lay(self, background: str, x: Floats, y: Floats) -> None:
         color = self.between(120, 240) + self.between(-15, 15, 3)
-        self.image[:] = {"white": 255, "color": self.between(0, 255, 3)}.get(ground, color)
-        if ground == "sky":
+        self.image[:] = {"white": 255, "color": self.between(0, 255, 3)}.get(background, color)
+        if background == "sky":
             self.image[:] = self.between((40, 100, 190), (100, 150, 235))
             self.shade(y ** self.between(1, 2), (185, 215, 245))
-        elif ground == "ramp":
+        elif background == "ramp":
             share = self.between(0, 1)
             self.shade(share * x + (1 - share) * y, color - self.between(20, 100, 3))
-        elif ground == "vignette":
+        elif background == "vignette":
             radius = np.hypot(x - self.between(0.4, 0.6), y - 0.5) / 0.8
             self.shade(radius ** self.between(2, 3), color * self.between(0.5, 0.85))
 
     def color(self) -> Floats:
-        """Return a colour that is nowhere near the ground's."""
+        """Return a colour that is nowhere near the background's."""
         while True:
             color = self.between(0, 255, 3)
             if np.abs(self.image[::16, ::16] - color).max(axis=2).min() > 50:
@@ -117,7 +117,7 @@ def product_with_shadow(canvas: Canvas) -> None:
 
 
 def white_product(canvas: Canvas) -> None:
-    """A mug that is lit from one side, where it is barely darker than a white ground."""
+    """A mug that is lit from one side, where it is barely darker than a white background."""
     canvas.shadow(0.25)
     shading = canvas.between(40, 100) * ((canvas.x + canvas.between(0, 0.2)) / 0.3) ** 2
     canvas.draw(canvas.box(0, 0, 0.2, 0.25), np.maximum(246 - shading, 0)[..., None])
@@ -133,7 +133,7 @@ def portrait(canvas: Canvas) -> None:
 
 
 def crossing(canvas: Canvas) -> None:
-    """A thing on a pole that cuts the ground in two."""
+    """A thing on a pole that cuts the background in two."""
     pole, thing = canvas.color(), canvas.color()
     canvas.draw(canvas.box(0, 0, canvas.between(0.02, 0.1), 9), pole)
     canvas.draw(canvas.ellipse(0, canvas.between(-0.2, 0.2), 0.25, 0.15), thing)
@@ -174,7 +174,7 @@ def distant_bird(canvas: Canvas) -> None:
 
 
 def bare(canvas: Canvas) -> None:
-    """Nothing but the ground."""
+    """Nothing but the background."""
 
 
 SUBJECTS: list[Callable[[Canvas], None]] = [

@@ -1,4 +1,4 @@
-"""The operations on plain grounds and bare gradients, on every backend."""
+"""The operations on plain backgrounds and bare gradients, on every backend."""
 
 import functools
 
@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from benchmarks.ground_scenes import SUBJECTS, as_jpeg, bare, scene
+from benchmarks.background_scenes import SUBJECTS, as_jpeg, bare, scene
 from gpu_saliency.backends import get_backend
-from gpu_saliency.backends.ground import FULL_TRUST
 from gpu_saliency.core.arrays import to_host
 from gpu_saliency.core.images import Images
 from tests import crowded
@@ -22,13 +21,14 @@ def results(backend_name, images):
     """Return each image's trust, its cells where they count, and mid-grey maps painted over."""
     backend = get_backend(backend_name)
     batch = backend.load(Images(images))
-    ground = backend.find_ground(batch, backend.find_pictures(batch))
+    background = backend.find_background(batch, backend.find_pictures(batch))
     maps = [backend.xp.full(batch.pixel_count, 0.4, np.float32)]
     maps.append(backend.xp.full(batch.pixel_count, 102, np.uint8))
     for painted in maps:
-        backend.paint_ground(batch, ground, painted)
-    trust = to_host(ground.trust)
-    return trust, to_host(ground.cells)[trust > 0], *map(to_host, maps)
+        backend.paint_background(batch, background, painted)
+    trust = to_host(background.trust)
+    tables = np.dstack([to_host(background.cells), to_host(background.scenery)])
+    return trust, tables[trust > 0], *map(to_host, maps)
 
 
 def compare(backend, images):
@@ -58,7 +58,7 @@ def scenes():
 
 @pytest.mark.unchecked
 def test_backends_agree_on_every_kind_of_scene(other_backend):
-    assert (compare(other_backend, scenes()) == FULL_TRUST).sum() >= len(SUBJECTS) - 2
+    assert (compare(other_backend, scenes()) == 255).sum() >= len(SUBJECTS) - 2
 
 
 def test_backends_agree_on_a_mixed_batch(other_backend):
@@ -67,7 +67,7 @@ def test_backends_agree_on_a_mixed_batch(other_backend):
     barred = letterboxed(with_noise(plain(220, 403, 60), 1), 9)
     barred[30:50, 100:180] = photo(1, 80, 20)
     trust = compare(other_backend, [clear, barred, thin_frame, *awkward_images().values()])
-    assert trust[0] == trust[1] == FULL_TRUST > trust[2] > 0
+    assert trust[:3].tolist() == [255, 255, 255]
     assert not trust[3:].any()
 
 
@@ -79,11 +79,11 @@ def test_backends_agree_at_any_size_and_offset(other_backend, sizes):
 def test_alpha_outlines_content_that_has_an_opaque_frame(backend):
     framed = [np.dstack([noise(37, 23), np.full((23, 37), 255, np.uint8)]) for _ in range(2)]
     framed[0][3:12, 20:35, 3] = framed[1][3:8, 20:28, 3] = 0
-    assert results(backend, framed)[0].tolist() == [FULL_TRUST, 0]
+    assert results(backend, framed)[0].tolist() == [255, 0]
 
 
 def test_a_winding_gap_is_followed_to_its_end(backend):
-    """The gap is in shadow at its far end, so only its tie to the border makes it ground."""
+    """The gap is in shadow at its far end, so only its tie to the border makes it background."""
     image = plain(250, 120, 120)
     image[20:100, 20:100] = 200, 0, 0
     gap = np.zeros((120, 120), bool)
@@ -135,10 +135,10 @@ def test_backends_agree_on_structure_near_the_limits(other_backend, width, heigh
     assert structure(other_backend, images) == structure("numpy", images)
 
 
-@pytest.mark.parametrize("barrier", ["the table is whole", "the totals are whole"])
+@pytest.mark.parametrize("barrier", ["the table is whole", "the scores are whole"])
 def test_the_checker_misses_no_lost_barrier(simulate, barrier):
     simulate(edit=lambda source: source.replace(f"__syncthreads();  // {barrier}", ""))
-    with pytest.raises(KernelError, match=r"ground\w*\.cuh?:\d+"):
+    with pytest.raises(KernelError, match=r"background\w*\.cuh?:\d+"):
         results("cuda", [pasted(60, 40, 3)])
 
 
@@ -147,9 +147,30 @@ def test_backends_agree_on_crowded_and_unevenly_lit_pictures(other_backend):
     compare(other_backend, [draw(130, 150)[0] for draw in crowded.SCENES])
 
 
-def test_backends_agree_while_level_land_turns_into_shoulders(other_backend):
-    busts = [crowded.bust(64, 90, slope / 30)[0] for slope in range(9)]
-    compare(other_backend, busts)
-    painted = results("numpy", busts)[3].reshape(-1, 90, 64)
-    assert (painted[:, 30, 32] == 255).all()
-    assert painted[[0, -1], 85, 32].tolist() == [102, 255]
+def test_backends_agree_while_land_turns_into_a_subject(other_backend):
+    images = [plain(250, 90, 64) for _ in range(12)]
+    for step, image in enumerate(images):
+        image[48:] = image[12:, 40 - 3 * step : 41 + 3 * step] = 90
+    trust = compare(other_backend, images)
+    assert (trust[0], trust[-1]) == (0, 255)
+    assert (np.diff(trust) >= 0).all()
+    assert ((trust > 0) & (trust < 255)).any()
+
+
+@given(st.integers(2, 12), st.lists(st.integers(0, 3), min_size=4, max_size=4))
+def test_a_frame_is_left_out_if_it_is_thin_and_even(backend, depth, extras):
+    top, bottom, left, right = (depth + extra for extra in extras)
+    image = np.pad(
+        photo(1, 120, 90) // 2,
+        ((top, bottom), (left, right), (0, 0)),
+        "constant",
+        constant_values=255,
+    )
+    chosen = get_backend(backend)
+    [window] = to_host(chosen.find_pictures(chosen.load(Images([image])))).tolist()
+    height, width = image.shape[:2]
+    is_frame = max(abs(extra - extras[0]) for extra in extras) <= 2 and 20 * top <= width
+    if not is_frame:
+        assert window[1::2] == [0, height]
+    elif abs(left - right) <= 2:
+        assert window == [left + 2, top + 2, 116, 86]

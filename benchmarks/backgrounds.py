@@ -1,4 +1,4 @@
-"""Print how good masks are on plain and smooth grounds, and how steady they are on photos."""
+"""Print how good masks are on plain and smooth backgrounds, and how steady they are on photos."""
 
 import argparse
 import sys
@@ -9,7 +9,7 @@ import numpy as np
 
 import gpu_saliency as gs
 from benchmarks.accuracy import Dataset, open_dataset
-from benchmarks.ground_scenes import SUBJECTS, Mask, Pixels, as_jpeg, iou, scene
+from benchmarks.background_scenes import SUBJECTS, Mask, Pixels, as_jpeg, iou, scene
 from benchmarks.timing import Row, markdown
 
 STEADY = 0.8
@@ -46,7 +46,7 @@ def photos(mask: Masker, dataset: Dataset) -> Row:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.grounds", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.backgrounds", description=__doc__)
     add = parser.add_argument
     add("folders", nargs="*", type=Path, metavar="FOLDER", help="each holds images/ and masks/")
     add("--method", default="ensemble")

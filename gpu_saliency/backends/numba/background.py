@@ -1,16 +1,23 @@
-"""Plain grounds. Most photos get no further than the fit, so only that is compiled for them."""
+"""The plain-background step. Most photos get no further than the fit, and compile only that."""
 
 import functools
 from typing import Any
 
 import numpy as np
 
-from gpu_saliency.backends import ground as rules
-from gpu_saliency.backends.ground import Ground
+from gpu_saliency.backends import background as rules
+from gpu_saliency.backends.background import Background
+from gpu_saliency.backends.numba.background_cells import distance, judge, level_of
 from gpu_saliency.backends.numba.compiler import brief_kernel, inlined, kernel, rows_of
-from gpu_saliency.backends.numba.ground_cells import distance, judge, level_of
 from gpu_saliency.backends.numba.lanes import greater, keep_scalar, lesser
-from gpu_saliency.backends.numpy.ground import Grid, Surface, grid_of, samples, search, terms_at
+from gpu_saliency.backends.numpy.background_fit import (
+    Grid,
+    Surface,
+    grid_of,
+    samples,
+    search,
+    terms_at,
+)
 from gpu_saliency.backends.tables import Batch
 from gpu_saliency.core.arrays import Array
 
@@ -18,7 +25,7 @@ _SAMPLES = 4 * rules.SIDE_SAMPLES
 _RED = 6  # a sample's rows are its six terms, and then its colour
 
 
-def find_ground(batch: Batch, windows: Array) -> Ground:
+def find_background(batch: Batch, windows: Array) -> Background:
     return search(_fit, judge, batch, windows)
 
 
@@ -31,7 +38,7 @@ def _blank_samples(shape: tuple[int, int]) -> Array:
 
 def _fit(grid: Grid) -> Surface:
     coefficients = np.empty((6, 3), np.int64)
-    misfit, grain = _fit_samples(
+    medians = _fit_samples(
         rows_of(grid.batch, grid.image),
         grid.window,
         grid.side,
@@ -40,7 +47,7 @@ def _fit(grid: Grid) -> Surface:
         (np.empty(_SAMPLES, np.int32), np.empty(256, np.int32), np.empty((6, 9), np.int64)),
         coefficients,
     )
-    return Surface(coefficients, misfit, grain)
+    return Surface(coefficients, *medians)
 
 
 @inlined
@@ -61,7 +68,7 @@ def _median(levels: Array, tally: Array) -> int:
 @brief_kernel
 def _fit_samples(
     rgb: Array, window: Any, side: int, places: Any, table: Array, room: Any, coefficients: Array
-) -> tuple[int, int]:
+) -> tuple[int, int, int]:
     (left, top, width, height), (errors, tally, system) = window, room
     for sample in range(_SAMPLES):
         y, x = places[0][sample] * side, places[1][sample] * side
@@ -94,8 +101,15 @@ def _fit_samples(
             errors[sample] = error
         misfit = _median(errors, tally)
         if done < rules.FIT_ROUNDS:
-            _solve(table, errors, greater(3 * misfit // 2, rules.NOISE), system, coefficients)
-    return misfit, grain
+            _solve(table, errors, greater(3 * misfit // 2, rules.BASE_NOISE), system, coefficients)
+
+    for sample in range(_SAMPLES):
+        before, after, most = (sample - 1) % _SAMPLES, (sample + 1) % _SAMPLES, 0
+        for channel in range(3):
+            line = table[_RED + channel]
+            most = greater(most, abs(line[before] + line[after] - 2 * line[sample]))
+        errors[sample] = most
+    return misfit, _median(errors, tally), grain
 
 
 @inlined
@@ -123,39 +137,32 @@ def _solve(table: Array, errors: Array, limit: int, system: Array, coefficients:
             coefficients[term, channel] = (system[term, _RED + channel] << 16) // system[term, term]
 
 
-def paint_ground(batch: Batch, ground: Ground, maps: Array) -> None:
-    white, rounding = (255, 0.5) if maps.dtype == np.uint8 else (1, 0.0)
-    for index in np.flatnonzero(ground.trust).tolist():
-        grid = grid_of(batch, ground.windows, index)
-        _paint(
-            rows_of(batch, index),
-            grid.window,
-            grid.side,
-            grid.cells_in(ground),
-            (
-                ground.trust[index] / rules.FULL_TRUST,
-                255 / white,
-                rounding,
-                grid.horizon_in(ground),
-            ),
-            batch.plane(maps, index),
-        )
+def paint_background(batch: Batch, background: Background, maps: Array) -> None:
+    levels = np.arange(256, dtype=maps.dtype)
+    shades = levels if maps.dtype == np.uint8 else levels / 255
+    for index in np.flatnonzero(background.trust).tolist():
+        grid, doubt = grid_of(batch, background.windows, index), 255 - int(background.trust[index])
+        tables, painted = grid.tables_in(background), batch.plane(maps, index)
+        _paint(rows_of(batch, index), grid.window, grid.side, tables, doubt, shades, painted)
 
 
 @kernel
-def _paint(rgb: Array, window: Any, side: int, cells: Array, blend: Any, painted: Array) -> None:
-    (left, top, width, height), (trust, levels_per_unit, rounding, horizon) = window, blend
+def _paint(
+    rgb: Array, window: Any, side: int, tables: Any, doubt: int, shades: Array, painted: Array
+) -> None:
+    """`shades` has each level as a value of the map's type."""
+    (left, top, width, height), (cells, scenery) = window, tables
     for y in range(height):
-        pixels, line, row = rgb[top + y, 3 * left :], painted[top + y, left:], cells[y // side]
+        pixels, line = rgb[top + y, 3 * left :], painted[top + y, left:]
+        row, verdicts = cells[y // side], scenery[y // side]
         for column in range(len(row)):
-            threshold = row[column, 3]
+            threshold, most = row[column, 3], 255 - verdicts[column]
             level = 255 if threshold == rules.ALL_SUBJECT else 0
-            value = trust * level / levels_per_unit + rounding
+            low, high = shades[lesser(level, most)], shades[greater(level, doubt)]
             for x in range(column * side, lesser((column + 1) * side, width)):
                 keep_scalar()
-                if rules.ALL_SUBJECT < threshold < rules.ALL_GROUND:
+                if rules.ALL_SUBJECT < threshold < rules.ALL_BACKGROUND:
                     rise = 255 * distance(pixels, 3 * x, row[column], 0) // threshold - 128
                     level = lesser(greater(rise, 0), 255)
-                    value = trust * level / levels_per_unit + rounding
-                if y < horizon or level == 0:
-                    line[np.uintp(x)] = (1 - trust) * line[np.uintp(x)] + value
+                    low, high = shades[lesser(level, most)], shades[greater(level, doubt)]
+                line[np.uintp(x)] = lesser(greater(line[np.uintp(x)], low), high)

@@ -1,8 +1,9 @@
-// An image's cells and the surface under them, which the kernels of ground.cu share.
+// An image's cells and the surface under them: numpy/background_fit.py.
 
-#define THREADS (4 * SIDE_SAMPLES)
+enum Flag { SMOOTH = 1, SHARP = 2, STEP = 4, FITS = 8, IN_REGION = 16, BACKGROUND = 32 };
+enum Outline { NO_OUTLINE, CLEAR, FAINT };
 
-// A colour is a word's three low bytes. The fourth holds a cell's flags, and at last its threshold.
+// A colour is a word's three low bytes.
 DEVICE int channel_of(u32 color, int c) { return color >> 8 * c & 255; }
 DEVICE u32 color_at(const u8* pixel) { return pixel[0] | pixel[1] << 8 | pixel[2] << 16; }
 
@@ -21,7 +22,7 @@ struct Cells {
   DEVICE Cells(const Layout layout, const Window window)
       : origin(layout.first + window.top * layout.width + window.left), pitch(layout.width),
         width(window.width), height(window.height),
-        side((max(layout.width, layout.height) + GROUND_CELLS - 1) / GROUND_CELLS),
+        side((max(layout.width, layout.height) + MOST_CELLS - 1) / MOST_CELLS),
         columns((width + side - 1) / side), rows((height + side - 1) / side) {}
 
   DEVICE i64 pixel(int x, int y) const { return origin + (i64)y * pitch + x; }
@@ -30,24 +31,11 @@ struct Cells {
   DEVICE int at(int x, int y) const {
     return min(max(y, 0), rows - 1) * columns + min(max(x, 0), columns - 1);
   }
-  DEVICE bool on_border(int x, int y) const {
-    return x == 0 || y == 0 || x == columns - 1 || y == rows - 1;
+  // The number of cells between this one and the border.
+  DEVICE int depth(int x, int y) const {
+    return min(min(x, columns - 1 - x), min(y, rows - 1 - y));
   }
-
-  // Each thread has one of the border's samples.
-  DEVICE int2 sample() const {
-    const int edge = threadIdx.x / SIDE_SAMPLES, step = 2 * (threadIdx.x % SIDE_SAMPLES) + 1;
-    return edge < 2 ? make_int2(step * columns / (2 * SIDE_SAMPLES), edge * (rows - 1))
-                    : make_int2((edge - 2) * (columns - 1), step * rows / (2 * SIDE_SAMPLES));
-  }
-
-  // And one pixel of a grid over the window.
-  DEVICE i64 inner_sample() const {
-    static_assert(INNER_SAMPLES * INNER_SAMPLES == THREADS, "a thread for each sample");
-    const i64 x = threadIdx.x % INNER_SAMPLES, y = threadIdx.x / INNER_SAMPLES;
-    return pixel((2 * x + 1) * width / (2 * INNER_SAMPLES),
-                 (2 * y + 1) * height / (2 * INNER_SAMPLES));
-  }
+  DEVICE int inset() const { return min(columns, rows) / INSET_DIVISOR; }
 
   DEVICE u32 mean(const u8* __restrict__ pixels, int x, int y) const {
     const int across = min(side, width - x * side), down = min(side, height - y * side);
@@ -80,14 +68,22 @@ struct Terms {
   }
 };
 
-// `misfit` is past MOST_MISFIT for an image that needs no further look.
-struct Surface { int misfit, grain; int coefficients[18]; };
+struct Surface {
+  int misfit, noise, grain, coefficients[18];
 
-// Of the threads' values, up to 255: the least with over half at or below it. It is a barrier.
-DEVICE int median(int value) {
-  int found = 0;
-#pragma unroll 1
-  for (int bit = 128; bit > 0; bit /= 2)
-    if (__syncthreads_count(value < found + bit) <= THREADS / 2) found += bit;
-  return found;
-}
+  DEVICE bool is_plain() const { return misfit <= MOST_MISFIT; }
+  DEVICE int tolerance() const {
+    int rise = 0;
+    for (int c = 0; c < 3; ++c) {
+      int total = 0;
+      for (int t = 1; t < 6; ++t) total += abs(coefficients[3 * t + c]);
+      rise = max(rise, total >> 8);
+    }
+    return BASE_NOISE + 2 * misfit + rise / CURVE_SLACK;
+  }
+  DEVICE int smooth_bend() const { return BASE_NOISE + 2 * noise; }
+  DEVICE int least_threshold() const {
+    return BASE_NOISE + 5 * grain / 2 + noise + misfit * misfit;
+  }
+  DEVICE int clear_contrast() const { return LEAST_CONTRAST + 2 * noise + 4 * misfit * misfit; }
+};

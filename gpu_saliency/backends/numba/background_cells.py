@@ -1,24 +1,26 @@
-"""Judges the cells of an image whose border a smooth surface explains."""
+"""Cuts a plain background away, and judges each connected component that remains."""
 
 import itertools
 from typing import Any
 
 import numpy as np
 
-from gpu_saliency.backends import ground as rules
+from gpu_saliency.backends import background as rules
 from gpu_saliency.backends.numba.compiler import inlined, kernel, rows_of
 from gpu_saliency.backends.numba.lanes import greater, keep_scalar, lesser
-from gpu_saliency.backends.numpy.ground import Grid, Surface, samples
-from gpu_saliency.backends.numpy.ground_trust import trust_in
+from gpu_saliency.backends.numpy.background_fit import Grid, Surface, inset_of
 from gpu_saliency.core.arrays import Array
 
-_EVEN, _STEP, _OPEN, _FITS, _EXPLAINED, _GROUND = (1 << bit for bit in range(6))
-_PAD = max(rules.REACH, 2)  # cells repeated around the grid, which spare the checks at its ends
-_OFFSETS = itertools.product(range(-rules.REACH, rules.REACH + 1), repeat=2)
+# _UNVISITED marks the cells that the next labelling is to join.
+_SMOOTH, _STEP, _UNVISITED, _FITS, _FAINT, _BACKGROUND = (1 << bit for bit in range(6))
+_PAD = max(
+    rules.EDGE_REACH, 2
+)  # cells repeated around the grid, which spare the checks at its ends
+_OFFSETS = itertools.product(range(-rules.EDGE_REACH, rules.EDGE_REACH + 1), repeat=2)
 _BY_DISTANCE = np.array(sorted(((y, x, y * y + x * x) for y, x in _OFFSETS), key=lambda o: o[2]))
 
 
-def judge(grid: Grid, surface: Surface, cells: Array) -> tuple[int, int]:
+def judge(grid: Grid, surface: Surface, cells: Array, scenery: Array) -> int:
     rows, columns = grid.shape
     padded, inner = (rows + 2 * _PAD, columns + 2 * _PAD), np.s_[_PAD:-_PAD, _PAD:-_PAD]
     colors, bends = np.empty((2, padded[0], 3 * padded[1]), np.uint8)
@@ -27,37 +29,39 @@ def judge(grid: Grid, surface: Surface, cells: Array) -> tuple[int, int]:
     _average(rows_of(grid.batch, grid.image), grid.window, grid.side, sums, colors)
     _repeat_edges(colors, 3)
     _measure_bends(colors.reshape(-1), colors.shape[1], bends.reshape(-1))
-    at_samples = bends.reshape(*padded, 3)[inner][samples(grid.shape)].max(axis=1)
-    noise = int(np.sort(at_samples)[len(at_samples) // 2])
     limits = (
-        rules.NOISE + 2 * noise,
+        surface.smooth_bend,
         surface.tolerance,
-        rules.NOISE + surface.misfit,
-        rules.GENTLE_SLOPE + 2 * noise,
+        rules.BASE_NOISE + surface.misfit,
+        rules.GENTLE_SLOPE + 2 * surface.noise,
+        inset_of(grid.shape),
     )
     _vote(colors, bends, tuple(map(tuple, surface.coefficients.T.tolist())), limits, flags, votes)
-    _elect(flags.reshape(-1), votes.reshape(-1), padded[1], np.empty(flags.size, np.int32))
+    members = np.empty(flags.size, np.int32)
+    _count_votes(flags.reshape(-1), votes.reshape(-1), padded[1], members)
     scores, first = np.zeros(flags.size, np.int8), _PAD * padded[1] + _PAD
     for along, beside in itertools.permutations([(columns, 1), (rows, padded[1])]):
         last = first + (along[0] - 1) * along[1]
-        _score_exits(flags.reshape(-1), scores, first, along, beside)
-        _score_exits(flags.reshape(-1), scores, last, (along[0], -along[1]), beside)
-    flags.reshape(-1)[scores > 0] &= 255 - _GROUND
+        _score_rays(flags.reshape(-1), scores, first, along, beside)
+        _score_rays(flags.reshape(-1), scores, last, (along[0], -along[1]), beside)
+    flags.reshape(-1)[scores > 0] &= 255 - _BACKGROUND
     _repeat_edges(flags, 1)
 
-    is_ground = flags & _GROUND > 0
-    solid = ~_any_near(flags & (_EVEN | _GROUND) != _EVEN, 1, corners=False)
+    is_background = flags & _BACKGROUND > 0
+    solid = ~_any_near(flags & (_SMOOTH | _BACKGROUND) != _SMOOTH, 1, corners=False)
     _repeat_edges(solid.view(np.uint8), 1)
-    deep, near = ~_any_near(~is_ground, 1)[inner], _any_near(is_ground, rules.REACH)[inner]
-    cells[..., 3], is_subject = deep * np.uint8(rules.ALL_GROUND), ~near
-    planes = colors.reshape(-1), is_ground.reshape(-1), solid.reshape(-1)
-    peak = _fill_edge(
-        np.flatnonzero(near & ~deep), *planes, surface.floor(noise), cells, is_subject
+    deep, near = (
+        ~_any_near(~is_background, 1)[inner],
+        _any_near(is_background, rules.EDGE_REACH)[inner],
     )
-    if peak < rules.LEAST_CONTRAST:
-        return 0, 0
-    is_explained = flags[inner] & _EXPLAINED > 0
-    return trust_in(is_ground[inner], is_subject, is_explained, solid[inner], surface.misfit)
+    cells[..., 3] = deep * np.uint8(rules.ALL_BACKGROUND)
+    flags &= _BACKGROUND
+    flags[inner] |= ~deep * np.uint8(_UNVISITED)
+    planes = colors.reshape(-1), is_background.reshape(-1), solid.reshape(-1), flags.reshape(-1)
+    least = surface.least_threshold, surface.clear_contrast
+    _set_thresholds(np.flatnonzero(near & ~deep), *planes, least, cells)
+    scenery[:] = 255
+    return 255 - _judge_components(flags.reshape(-1), members, scenery)
 
 
 def _any_near(plane: Array, reach: int, corners: bool = True) -> Array:
@@ -145,7 +149,7 @@ def _measure_bends(colors: Array, pitch: int, bends: Array) -> None:
 def _vote(
     colors: Array, bends: Array, surface: Any, limits: Any, flags: Array, votes: Array
 ) -> None:
-    most_bend, tolerance, exact, gentle = limits
+    most_bend, tolerance, exact, gentle, inset = limits
     rows, columns = len(flags) - 2 * _PAD, flags.shape[1] - 2 * _PAD
     reds, greens, blues = surface
     for row in range(rows):
@@ -163,25 +167,22 @@ def _vote(
             offsets = color[0] - red, color[1] - green, color[2] - blue
             error = greater(greater(abs(offsets[0]), abs(offsets[1])), abs(offsets[2]))
             sharpness = greater(greater(bend[0], bend[1]), bend[2])
-            even, fits = sharpness <= most_bend, error <= tolerance
-            gain, is_open = offsets[0] + offsets[1] + offsets[2], error <= exact
-            if even and not is_open:
+            is_smooth, fits = sharpness <= most_bend, error <= tolerance
+            gain, in_region = offsets[0] + offsets[1] + offsets[2], error <= exact
+            if is_smooth and not in_region:
                 total, tint = red + green + blue + 3 * 16, 0
                 for channel, light in enumerate((red, green, blue)):
                     tint = greater(tint, abs(offsets[channel] * total - (light + 16) * gain))
-                is_open = tint <= (tolerance + error // 4) * total
-                is_open &= 100 * gain >= -rules.DEEPEST_SHADE * total
-                is_open &= gain <= 3 * rules.BRIGHTEST_GLOW
-                is_open = is_open or _slope(colors, row + _PAD, 3 * (column + _PAD)) <= gentle
-            flags[y, x] = (
-                _EVEN * even | _OPEN * is_open | _FITS * fits | _EXPLAINED * (fits | (gain < 0))
-            )
+                in_region = tint <= (tolerance + error // 4) * total
+                in_region &= 100 * abs(gain) <= rules.MOST_RELIGHTING * total
+                in_region = in_region or _slope(colors, row + _PAD, 3 * (column + _PAD)) <= gentle
+            flags[y, x] = _SMOOTH * is_smooth | _UNVISITED * in_region | _FITS * fits
             flags[y, x] |= _STEP * (sharpness > most_bend + rules.STEP_BEND)
-            if even:
-                is_inside = 0 < row < rows - 1 and 0 < column < columns - 1
+            if is_smooth:
+                is_inside = inset < row < rows - 1 - inset and inset < column < columns - 1 - inset
                 votes[y, x] = (1 if is_inside else rules.BORDER_VOTE) * (2 * fits - 1)
             else:
-                votes[y, x] = 1 if sharpness >= rules.CRISP_BEND else rules.FADING_VOTE
+                votes[y, x] = 1 if sharpness >= rules.SHARP_BEND else rules.FADING_VOTE
 
 
 @inlined
@@ -198,38 +199,77 @@ def _expected(terms: Any, coefficients: Any) -> Any:
     return level_of(total)
 
 
+@inlined
+def _flood(flags: Array, seed: int, pitch: int, members: Array) -> int:
+    """Visit the unvisited cells that are 4-connected to one, list them, and return their number."""
+    flags[seed] ^= _UNVISITED
+    members[0], size, done = seed, 1, 0
+    while done < size:
+        cell = members[np.uintp(done)]
+        done += 1
+        for other in (cell - 1, cell + 1, cell - pitch, cell + pitch):
+            if flags[np.uintp(other)] & _UNVISITED:
+                flags[np.uintp(other)] ^= _UNVISITED
+                members[np.uintp(size)] = other
+                size += 1
+    return size
+
+
 @kernel
-def _elect(flags: Array, votes: Array, pitch: int, region: Array) -> None:
-    """Gather each region of open cells, and make it ground if its votes say so."""
+def _count_votes(flags: Array, votes: Array, pitch: int, members: Array) -> None:
+    """Make each region background if the sum of its cells' votes is positive."""
     for seed in range(len(flags)):
-        if not flags[seed] & _OPEN:
-            continue
-        flags[seed] ^= _OPEN
-        region[0], size, done, total = seed, 1, 0, 0
-        while done < size:
-            cell = region[np.uintp(done)]
-            done, total = done + 1, total + votes[np.uintp(cell)]
-            for other in (cell - 1, cell + 1, cell - pitch, cell + pitch):
-                if flags[np.uintp(other)] & _OPEN:
-                    flags[np.uintp(other)] ^= _OPEN
-                    region[np.uintp(size)] = other
-                    size += 1
-        for cell in region[: size if total > 0 else 0]:
-            keep_scalar()
-            flags[np.uintp(cell)] |= _GROUND
+        if flags[seed] & _UNVISITED:
+            region, total = members[: _flood(flags, seed, pitch, members)], 0
+            for cell in region:
+                keep_scalar()
+                total += votes[np.uintp(cell)]
+            for cell in region[: len(region) if total > 0 else 0]:
+                keep_scalar()
+                flags[np.uintp(cell)] |= _BACKGROUND
+
+
+@kernel
+def _judge_components(flags: Array, members: Array, scenery: Array) -> int:
+    """Write each component's scenery, and return the least."""
+    (rows, columns), least = scenery.shape, 255
+    pitch, low, high = columns + 2 * _PAD, rules.SUBJECT_OPENNESS**2, rules.SCENERY_OPENNESS**2
+    for seed in range(len(flags)):
+        if flags[seed] & _UNVISITED:
+            component = members[: _flood(flags, seed, pitch, members)]
+            along_border = outline = faint = 0
+            for cell in component:
+                y, x = _place_of(cell, pitch)
+                along_border += not (0 < y < rows - 1 and 0 < x < columns - 1)
+                outline += flags[np.uintp(cell)] & _BACKGROUND > 0
+                faint += flags[np.uintp(cell)] & _FAINT > 0
+            faintness = rules.FAINT_OPENNESS * faint // greater(outline, 1)
+            squared_openness = greater((100 * along_border) ** 2 // len(component), faintness**2)
+            verdict = lesser(greater(255 * (squared_openness - low) // (high - low), 0), 255)
+            least = lesser(least, verdict)
+            for cell in component:
+                scenery[_place_of(cell, pitch)] = verdict
+    return least
 
 
 @inlined
-def _bareness(flag: int) -> int:
-    return (2 if flag & _FITS else 1) if flag & _GROUND else 0
+def _place_of(cell: int, pitch: int) -> tuple[Any, Any]:
+    """Return the row and the column, without the padding, of a cell of a padded plane."""
+    row = np.intp(np.uint32(cell) // np.uint32(pitch))
+    return row - _PAD, cell - row * pitch - _PAD
+
+
+@inlined
+def _score_beyond(flag: int) -> int:
+    return (2 if flag & _FITS else 1) if flag & _BACKGROUND else 0
 
 
 @kernel
-def _score_exits(flags: Array, scores: Array, first: int, along: Any, beside: Any) -> None:
-    """Add the scores of the ends that lie behind. An axis is a number of cells and a stride."""
+def _score_rays(flags: Array, scores: Array, first: int, along: Any, beside: Any) -> None:
+    """Add the scores of the rays towards `first`. An axis is a number of cells and a stride."""
     length, stride = along
     for line in range(beside[0]):
-        start, score, after_step = first + line * beside[1], rules.FADE_SCORE, False
+        start, score, after_step = first + line * beside[1], -1, False
         for place in range(length):
             cell = np.uintp(start + place * stride)
             if flags[cell] & _STEP:
@@ -238,55 +278,53 @@ def _score_exits(flags: Array, scores: Array, first: int, along: Any, beside: An
             if after_step:
                 near = flags[start + greater(place - rules.NEAR_BEYOND, 0) * stride]
                 far = flags[start + greater(place - rules.FAR_BEYOND, 0) * stride]
-                score = greater(_bareness(near), _bareness(far))
-                score, after_step = rules.FADE_SCORE if flags[cell] & _FITS else score, False
+                score = greater(_score_beyond(near), _score_beyond(far))
+                score, after_step = -1 if flags[cell] & _FITS else score, False
             scores[cell] += score
 
 
 @kernel
-def _fill_edge(
+def _set_thresholds(
     places: Array,
     rgb: Array,
-    is_ground: Array,
+    is_background: Array,
     solid: Array,
-    floor: int,
+    flags: Array,
+    least: tuple[int, int],
     cells: Array,
-    is_subject: Array,
-) -> int:
-    """Fill the listed cells, and mark the subject's. Return the greatest contrast among those."""
-    columns, peak = cells.shape[1], 0
+) -> None:
+    """Fill the listed cells, and flag the faint cells of outlines."""
+    columns, (least_threshold, clear_contrast) = cells.shape[1], least
     pitch = columns + 2 * _PAD
     for place in places:
         row, column = place // columns, place % columns
         cell, filled = (row + _PAD) * pitch + column + _PAD, cells[row, column]
         for rank in range(len(_BY_DISTANCE)):
             nearest = cell + _BY_DISTANCE[rank, 0] * pitch + _BY_DISTANCE[rank, 1]
-            if is_ground[np.uintp(nearest)]:
+            if is_background[np.uintp(nearest)]:
                 break
         for channel in range(3):
             filled[channel] = rgb[np.uintp(3 * nearest + channel)]
         if not solid[cell]:
-            share = rules.EDGE_SHARE if _BY_DISTANCE[rank, 2] <= 2 else rules.RINGING_SHARE
-            threshold = _contrast_around(rgb, solid, cell, pitch, filled) * share // 100
-            filled[3] = lesser(greater(threshold, floor), rules.ALL_GROUND - 1)
-        contrast = distance(rgb, 3 * cell, filled, 0)
-        if solid[cell] or contrast > filled[3]:
-            is_subject[row, column], peak = True, greater(peak, contrast)
-    return peak
+            share = rules.OUTER_SHARE if _BY_DISTANCE[rank, 2] <= 2 else rules.INNER_SHARE
+            strongest, palest = _contrasts_around(rgb, solid, cell, pitch, filled)
+            threshold = lesser(strongest, palest) * share // 100
+            filled[3] = lesser(greater(threshold, least_threshold), rules.ALL_BACKGROUND - 1)
+            flags[cell] |= _FAINT * (is_background[cell] and strongest < clear_contrast)
 
 
 @inlined
-def _contrast_around(rgb: Array, solid: Array, cell: int, pitch: int, ground: Array) -> Any:
-    red, green, blue = np.int32(ground[0]), np.int32(ground[1]), np.int32(ground[2])
-    boldest, palest = 0, 255
-    for down in range(-rules.REACH, rules.REACH + 1):
+def _contrasts_around(rgb: Array, solid: Array, cell: int, pitch: int, background: Array) -> Any:
+    red, green, blue = np.int32(background[0]), np.int32(background[1]), np.int32(background[2])
+    strongest, palest = 0, 255
+    for down in range(-rules.EDGE_REACH, rules.EDGE_REACH + 1):
         keep_scalar()
-        for across in range(-rules.REACH, rules.REACH + 1):
+        for across in range(-rules.EDGE_REACH, rules.EDGE_REACH + 1):
             other = cell + down * pitch + across
             contrast = greater(
                 abs(rgb[np.uintp(3 * other)] - red), abs(rgb[np.uintp(3 * other + 1)] - green)
             )
             contrast = greater(contrast, abs(rgb[np.uintp(3 * other + 2)] - blue))
-            boldest = greater(boldest, contrast)
+            strongest = greater(strongest, contrast)
             palest = lesser(palest, contrast if solid[np.uintp(other)] else 255)
-    return lesser(boldest, palest)
+    return strongest, palest
