@@ -24,7 +24,7 @@ from benchmarks.timing import Row, Size, markdown
 from gpu_saliency.api import readahead
 
 RECORDED = Path(__file__).with_name("counts.json")
-ALLOWED_RISE = 0.1
+FAILING_RISE = 10  # per cent
 PER_IMAGE = "instructions", "sectors"
 PER_CALL = "path", "launches"
 DETAILS = "divisions", "shared_passes", "shared_atomics", "global_atomics"
@@ -95,7 +95,7 @@ def risen(found: dict[str, Row], recorded: dict[str, Row]) -> list[str]:
         f"{name}: {key} rose from {recorded[name][key]:,} to {count:,}"
         for name, counts in found.items()
         for key, count in counts.items()
-        if count >= (1 + ALLOWED_RISE) * recorded[name][key]
+        if 100 * count >= (100 + FAILING_RISE) * recorded[name][key]
     ]
 
 
@@ -133,7 +133,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.record:
         RECORDED.write_text(json.dumps(recorded | found, indent=2) + "\n")
     failures = risen(found, recorded) if options.check else []
-    print(*failures, sep="\n", file=sys.stderr)
+    for failure in failures:
+        print(failure, file=sys.stderr)
     return 1 if failures else 0
 
 

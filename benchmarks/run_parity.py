@@ -20,7 +20,7 @@ def run(photos: Path, out: Path, backend: str) -> dict[str, tuple[Path, list[obj
     command = sys.executable, "-m", "gpu_saliency", "run", photos, "-o", out, "--backend", backend
     subprocess.run(command, check=True)
     return {
-        line["source"]: (out / line["outputs"]["map"], [found["box"] for found in line["objects"]])
+        line["input"]: (out / line["outputs"]["map"], [found["box"] for found in line["objects"]])
         for line in gs.read_manifest(out)
     }
 

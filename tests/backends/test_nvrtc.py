@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+import gpu_saliency as gs
+from gpu_saliency.backends import get_backend
+from tests.scenes import photo
 from tests.simulator import nvrtc
 
 OPTIONS = ("--std=c++17",)
@@ -36,6 +39,17 @@ def test_kernels_compile_cleanly(stem, spill, architecture):
     report = nvrtc.inspect_variant(stem, spill, architecture)
     assert not report.problems, "\n".join(report.problems)
     assert report.kernels
+
+
+@pytest.mark.parametrize("architecture", [75, 120])
+def test_the_methods_fused_steps_compile_cleanly(simulate, architecture):
+    require(architecture)
+    simulate(checked=False)
+    for method in ("ensemble", "fusion"):
+        gs.saliency(photo(0, 40, 30), method, backend="cuda")
+    stems = {name.partition(".")[0] for name, _ in get_backend("cuda")._kernels if "fused" in name}
+    assert len(stems) > 5
+    assert [p for s in stems for p in nvrtc.inspect_variant(s, False, architecture).problems] == []
 
 
 def test_the_options_are_still_cupys():

@@ -56,7 +56,7 @@ def _background_cells(colors: Array, surface: Surface) -> tuple[Array, Array]:
     from scipy import ndimage
 
     shape = colors.shape[:2]
-    y, x = np.indices(shape)
+    y, x = np.mgrid[: shape[0], : shape[1]]
     expected = colors_at(terms_at(y, x, shape), surface.coefficients)
     errors, (bends, slopes) = distance(colors - expected), _bends_and_slopes(colors)
     is_smooth, fits = bends <= surface.smooth_bend, errors <= surface.tolerance
