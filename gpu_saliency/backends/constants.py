@@ -12,7 +12,7 @@ BIN_SHIFT = 24
 COLOR_UNITS = 128  # steps of a bin's colour in one Lab unit; squared distances fit 31 bits
 
 SURROUND_LEVELS = 32
-SURROUND_LEAST_RANGE = 8 * LAB_UNITS  # a channel that holds only noise is not stretched further
+SURROUND_LEAST_RANGE = 8 * LAB_UNITS  # A narrower channel is only noise, so it is not stretched.
 
 GEODESIC_REACH = 5.0  # in sigmas; the weight there is 4e-6
 SOLVER_TOLERANCE = 2e-6

@@ -52,7 +52,8 @@ class RowOperations(ABC):
 
         The step gets tables and numbers, and returns a float32 table or a tuple of them. It may
         slice and stack rows, call these operations, and use the elementwise functions that
-        cuda/fused.py lists. It may branch and loop on ints and bools, but not on floats.
+        cuda/fused.py lists. It may branch and loop on ints and bools, but not on floats. On a GPU,
+        `minimum`, `maximum` and `clip` pass over NaN.
         """
         return step(self, *arguments)
 
@@ -62,7 +63,9 @@ class Backend(RowOperations):
     description: str
     device: int | None
     batch_pixels: int  # enough work for one call to be efficient
-    pixels_per_thread = 1  # an image's pixels for each CPU thread that the GIL leaves room for
+    # A call uses one CPU thread for this many pixels of its largest image. On smaller images, the
+    # threads would only wait for the GIL.
+    pixels_per_thread = 1
 
     @property
     def on_gpu(self) -> bool:
@@ -81,7 +84,7 @@ class Backend(RowOperations):
 
     @abstractmethod
     def load(self, images: Images) -> Batch:
-        """Pack images as 8-bit RGB, with see-through parts laid over black or white."""
+        """Pack images as 8-bit RGB, with transparent parts laid over black or white."""
 
     @abstractmethod
     def collect(
@@ -125,7 +128,7 @@ class Backend(RowOperations):
 
     @abstractmethod
     def has_structure(self, batch: Batch, windows: Array) -> Array:
-        """Return (N, 1, 1) float32: 0 where a window is a bare background or gradient, else 1."""
+        """Return (N, 1, 1) float32: 0 where a window is flat or a smooth gradient, else 1."""
 
     @abstractmethod
     def find_background(self, batch: Batch, windows: Array) -> Background:
@@ -217,7 +220,7 @@ class Backend(RowOperations):
     def contrast(self, superpixels: Superpixels, weights: Array, sigma: float) -> Array:
         """Sum Lab distances to all nodes, times their weights and a Gaussian of their distance."""
 
-    # Features. Two nodes' likeness is exp(-distance) between their columns of a table of features.
+    # Features. Two nodes' similarity is exp(-distance) between their columns of features.
 
     @abstractmethod
     def roughness(self, working: WorkingImages) -> Array:
@@ -228,11 +231,11 @@ class Backend(RowOperations):
 
     @abstractmethod
     def weigh_features(self, graph: Graph, features: Array, floor: float) -> Affinity:
-        """Weigh each edge by the likeness of its ends, plus `floor`."""
+        """Weigh each edge by the similarity of its ends, plus `floor`."""
 
     @abstractmethod
     def similar_means(self, features: Array, values: Array, members: Array) -> Array:
-        """Average values over all nodes, weighted by `members` and likeness; 0 for a non-member."""
+        """Average the values, weighted by `members` and by similarity. Non-members get 0."""
 
     # A network's patches
 

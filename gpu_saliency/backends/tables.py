@@ -20,7 +20,7 @@ _NO_SHARES = np.empty((0, 3), np.int32)
 
 
 class Status(IntFlag):
-    """Why an image has no map."""
+    """The reasons why an image has no map."""
 
     BAD_VALUES = 1
     NOT_CONVERGED = 2

@@ -1,20 +1,21 @@
-"""The numbers that tell a picture from its bars, and from a bare background."""
+"""The constants that find letterbox bars and frames, and tell a picture from a flat image."""
 
 FLAT_BLOCK = 8
 FLAT_SPAN = 8  # noise and JPEG artefacts move a block's mean by less; a faint photo by twice that
-# A bend is a + c - 2 b, for the means of three blocks in a line. A bare gradient has no large one.
+# A bend is the second difference a + c - 2 b, of the means of three blocks in a line.
+# A smooth gradient has no large one.
 BEND_LEAST_SIDE = 6 * FLAT_BLOCK  # a smaller window is judged by its span alone
-NEAR_STRIDES, FAR_STRIDES = 64, 10  # how many strides from block to block fit a side, at most
+NEAR_STRIDES, FAR_STRIDES = 64, 10  # The three blocks lie a side over this apart.
 NEAR_BEND = 3 * FLAT_SPAN
 FAR_BEND = 38  # per cent of the span. The tip of a radial gradient bends by a third.
 
 BAR_SAMPLES = 256  # pixels looked at along a line
 BAR_TOLERANCE = 10  # sRGB levels
-BAR_SHARE = 98  # per cent of a line in the bar's colour, for it to be bar
-BAR_HALF = 50  # and below which it is picture
-BAR_BLACK = 96  # the sum of a bar's channels, up to which a dark picture may share its colour
-BAR_MOST = 35  # per cent of the image, for one bar
-BAR_MISMATCH = 2  # per cent of the image, between the two bars
+BAR_SHARE = 98  # A line belongs to a bar if this per cent of it has the bar's colour.
+BAR_HALF = 50  # A line belongs to the picture if less than this per cent has the bar's colour.
+BAR_BLACK = 96  # Up to this sum of channels, a bar is dark enough for a picture to fade into it.
+BAR_MOST = 35  # the greatest depth of one bar, in per cent of the image
+BAR_MISMATCH = 2  # the greatest difference between the two bars, in per cent of the image
 BAR_RINGING = 8  # lines of JPEG ringing allowed between a bar and the picture
 FRAME_MOST = 5  # per cent of the longer side. Four sharp bars of one depth are a frame up to this.
 FRAME_MISMATCH = 2  # lines by which their depths may differ

@@ -86,11 +86,11 @@ def _as_plain_value(value: object) -> object:
     return repr(value)
 
 
-def parameters_of(holder: object) -> dict[str, object]:
+def parameters_of(method: object) -> dict[str, object]:
     """Return the fields that a dataclass is made from, and nothing for any other object."""
-    if not dataclasses.is_dataclass(holder):
+    if not dataclasses.is_dataclass(method):
         return {}
-    return {f.name: getattr(holder, f.name) for f in dataclasses.fields(holder) if f.init}
+    return {f.name: getattr(method, f.name) for f in dataclasses.fields(method) if f.init}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +99,7 @@ class Method(ABC):
 
     # Raised whenever the same parameters would give other results.
     revision: ClassVar[int] = 1
-    # It holds a network that fills all cores or a GPU, so its calls and processes are kept few.
+    # Set for a method whose network fills all cores or a GPU. It gets fewer threads and processes.
     has_network: ClassVar[bool] = False
 
     def __post_init__(self) -> None:

@@ -19,26 +19,29 @@ _LEAST_ROUGHNESS = 0.2  # about what rounding to 8 bits leaves on a smooth surfa
 _LEAST_DEVIATION = 5  # a feature that holds only noise is not stretched further
 
 # As shares of the image.
-_LEAST_SPREAD = 0.03  # about half a superpixel
-_FARTHEST_OFFSET = 0.24  # so that a second object is not lost for being far from the first
-_VOTING_RANGE = 0.2  # over which a superpixel's say falls by a factor of e
+_LEAST_SPREAD = 0.03  # This is about half a superpixel.
+_FARTHEST_OFFSET = 0.24  # This cap keeps a second object that lies far from the first.
+_VOTING_RANGE = 0.2  # A vote's weight falls by a factor of e over this distance.
 
 # Times `falloff`. A walk should not leak out of an object; a vote should reach all its parts.
 _WALK_FALLOFF = 1.4
 _VOTING_FALLOFF = 0.8
 
 _STOP_CHANCE = 0.008  # for each step of a walk, from a superpixel of the mean degree
-_LEAST_STEP = 5e-5  # so that an odd patch of ground is not cut off from the border
-_HEIGHT_WEIGHT = 0.25  # sky and ground are wide but low, so width tells more than height
-_LEAST_RISE = 0.27  # of the way from the mean to the peak; a small object has a small deviation
-_SURE = 0.96  # Beyond this the sigmoid is level, so most of a map has nothing to choose between.
+_LEAST_STEP = 5e-5  # This floor on an edge's weight keeps odd patches joined to the border.
+_HEIGHT_WEIGHT = 0.25  # sky and background are wide but low, so width tells more than height
+# The sigmoid's midpoint is at least this share of the way from the mean to the peak, because a
+# small object leaves the standard deviation small.
+_LEAST_RISE = 0.27
+# Values in [-1, 1] are clipped to this, so that most neighbours are equal and quick to paint.
+_SURE = 0.96
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ensemble(SuperpixelMethod):
-    """The default method: an object is cut off from the border, and its like lie close by.
+    """The default method: an object is cut off from the border, and similar regions lie near it.
 
-    On a plain, smooth or see-through ground, the subject is what departs from it, pixel by pixel.
+    On a plain, smooth or transparent background, the subject is cut out pixel by pixel.
 
     Parameters
     ----------
@@ -47,7 +50,7 @@ class Ensemble(SuperpixelMethod):
     texture_weight : float
         The Lab distance that counts as much as a factor of e in roughness.
     falloff : float
-        Two superpixels are alike by exp(-falloff * d), where d is the distance between their
+        The similarity of two superpixels is exp(-falloff * d), for the distance d between their
         colours and textures, in standard deviations.
     walk_weight : float
         Weight of the cue that random walks from an object seldom end on the border.
@@ -62,7 +65,7 @@ class Ensemble(SuperpixelMethod):
     centering_rounds : int
         How often the object's centre is estimated.
     smoothing : float
-        How hard like neighbours are drawn to the same saliency.
+        How hard similar neighbours are drawn to the same saliency.
     threshold : float
         The map is 0.5 this many standard deviations above the mean, or higher for a small object.
     steepness : float

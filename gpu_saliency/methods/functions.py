@@ -32,7 +32,7 @@ class Function(Method):
     _turn: threading.RLock = field(default_factory=threading.RLock, init=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # By name, each worker makes its own model once, and none crosses a pipe.
+        # It is pickled by name, so that each worker loads its own model and none is copied.
         if self.reference:
             return import_method, (self.reference,)
         return functools.partial(Function, function=self.function), ()

@@ -26,8 +26,8 @@ class Refinement(Block):
     """Takes the plane "map" for a prior, and each superpixel's colour for the evidence.
 
     The evidence is a ratio of odds: of being inside the map for superpixels that are near and of a
-    like colour, over the same for those that are only near. Where colour tells nothing, the ratio
-    is 1 and the map stays.
+    similar colour, over the same for those that are only near. Where colour tells nothing, the
+    ratio is 1 and the map stays.
     """
 
     superpixels: int = within(1200, 1, MAX_SUPERPIXELS)

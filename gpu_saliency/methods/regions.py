@@ -29,7 +29,7 @@ class Regions(ABC):
 
     @abstractmethod
     def numbers(self) -> Array | None:
-        """Return, as values, a number from 1 for each region that is shown apart."""
+        """Return labels from 1, shaped as the values, for `explain` to draw the regions with."""
 
     @property
     def mask_rule(self) -> MaskRule:

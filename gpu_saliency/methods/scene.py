@@ -16,7 +16,7 @@ from gpu_saliency.methods.regions import SuperpixelRegions
 from gpu_saliency.methods.table_math import TableMath, fused, sum_of_rows
 
 MAX_SUPERPIXELS = 2048
-_LEAST_LIKENESS = 0.002  # in smoothing, so that a lone odd superpixel follows its neighbours
+_LEAST_SIMILARITY = 0.002  # This floor lets smoothing pull a lone odd superpixel along.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +68,7 @@ class SuperpixelMethod(Method):
 
     def _checked_rate(self, scene: "Scene") -> Array:
         values = self.rate(scene)
-        if self.rate.__module__.startswith("gpu_saliency."):  # which spares them some launches
+        if self.rate.__module__.startswith("gpu_saliency."):  # Our own cues need no checks.
             return values
         xp, name, shape = scene.xp, qualified_name(self), scene.present.shape
         if not isinstance(values, xp.ndarray) or values.shape != shape:
@@ -185,7 +185,7 @@ class Scene(TableMath):
     def smoother(self, strength: float, features: Array | None) -> Callable[[Array], Array]:
         """Set `smooth` up once for several tables, which must be 0 at empty superpixels."""
         features = self.colors / 10 if features is None else _floats(features)
-        affinity = self.backend.weigh_features(self.graph(), features, _LEAST_LIKENESS)
+        affinity = self.backend.weigh_features(self.graph(), features, _LEAST_SIMILARITY)
         diagonal = _smoothing_diagonal(self, affinity.degrees, float(strength))
         return partial(self.solve, affinity, diagonal, strength)
 
@@ -193,7 +193,7 @@ class Scene(TableMath):
         return self.xp.full((len(self.present), 1, 1), number, np.float32)
 
     def surroundedness(self) -> Array:
-        """Return one row: at how many colour thresholds each is cut off from the border."""
+        """Return one row: at how many colour thresholds a superpixel is cut off from the border."""
         planes = self.backend.surroundedness(self.working)
         return sum_of_rows(self.backend.superpixel_means(self.superpixels, planes))
 

@@ -235,3 +235,11 @@ def test_row_statistics_leave_out_what_is_no_member(backend):
     assert to_host(chosen.mean(values, members)).ravel().tolist() == [5, 5, 0, 0]
     stretched = to_host(chosen.stretch(values, members))
     assert stretched.reshape(4, 4).tolist() == [[0, 0, 0.25, 1], *[[0] * 4] * 3]
+
+
+def test_an_infinitely_distant_non_member_spoils_no_similar_mean(backend):
+    chosen = get_backend(backend)
+    tables = [[0, 0, -np.inf]], [[1, 3, 5]], [[1, 1, 0]]
+    with np.errstate(invalid="ignore"):
+        means = chosen.similar_means(*(chosen.xp.asarray(np.float32([t])) for t in tables))
+    assert to_host(means).ravel() == pytest.approx([2, 2, 0])

@@ -23,6 +23,8 @@ _FRAME = re.compile(
     r"[^\n]*?(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads"
 )
 _USAGE = re.compile(r"Compiling entry function '(\w+)'.*?Used (\d+) registers([^\n]*)", re.DOTALL)
+# NVRTC 12.8 to 13.0 spill up to four registers of `slic` and `solve_large`. Later ones spill none.
+_SPILL_BYTES_ALLOWED = 16
 _WARNING = re.compile(r"\bwarning\b(?!-number)", re.IGNORECASE)
 _PTX_INSTRUCTION = re.compile(r"^\s*[@a-z].*;", re.MULTILINE)
 
@@ -119,9 +121,9 @@ def _problems(log, ptx):
     if not frames:
         problems.append(f"ptxas reported on no function:\n{log}")
     for name, stack, stores, loads in frames:
-        if int(stores) or int(loads):
+        if int(stores) > _SPILL_BYTES_ALLOWED:
             problems.append(f"{name} spills registers: {stores} bytes stored, {loads} loaded")
-        elif int(stack):
+        elif int(stack) > (_SPILL_BYTES_ALLOWED if int(stores) else 0):
             problems.append(f"{name} has a stack frame of {stack} bytes")
     for name, function in _functions(ptx).items():
         if name not in MEANT_DOUBLES and (double := re.search(r".*\.f64\b.*", function)):

@@ -32,7 +32,8 @@ DEVICE void join_cells(const Cells& cells, const Forest forest, Total* totals, I
   });
 }
 
-// Adds, to the score of each cell of a line, that of the ray from it towards the cell `first`.
+// Adds to each cell of a line the score of the ray from it towards the cell `first`: -1 if the ray
+// fades out, 0 if it stops at a step, and 1 or 2 if shaded or bare background lies past that step.
 DEVICE void score_rays(const u8* flags, int* scores, int first, int stride, int length) {
   const auto flag = [&](int i) { return flags[first + max(i, 0) * stride]; };
   const auto beyond = [&](int i) { return flag(i) & BACKGROUND ? 1 + !!(flag(i) & FITS) : 0; };

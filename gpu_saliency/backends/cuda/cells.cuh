@@ -9,8 +9,8 @@ DEVICE int part_of(int length, int parts, int position) {
   return (2u * position + 1) * parts / (2u * length);
 }
 
-// Positions in steps of 1 / cell_units of a cell. `fine_at` gives them with 32 more bits, and grows
-// by 2 * step from one pixel to the next.
+// Positions in steps of 1 / cell_units of a cell. `fine_at` gives them in 32.32 fixed point, and
+// grows by 2 * step from one pixel to the next.
 struct Axis {
   u64 step;
   DEVICE Axis(int length, int cells, int cell_units)

@@ -1,4 +1,5 @@
-// How clearly a mask sets a subject apart. A block takes an image; a thread, a sample or a colour.
+// How clearly a mask sets a subject apart. A block for each image, and a thread for each sample
+// or colour.
 #include "common.cuh"
 #include "objects.cuh"
 

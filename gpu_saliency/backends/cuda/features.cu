@@ -1,4 +1,4 @@
-// Texture, and the likeness of superpixels by any table of features: numpy/features.py.
+// Texture, and the similarity of superpixels by any table of features: numpy/features.py.
 #include "common.cuh"
 
 #define THREADS 256
@@ -24,7 +24,7 @@ roughness(const u16* __restrict__ lab, const Grid* grids, int pixels, u8* __rest
   planes[pixels] = y > 0 && y < height - 1 ? overshoot(lightness, width) : 0;
 }
 
-DEVICE float likeness(const float* __restrict__ features, int dimensions, int nodes, int one,
+DEVICE float similarity(const float* __restrict__ features, int dimensions, int nodes, int one,
                       int other) {
   float sum = 0;
   for (int d = 0; d < dimensions; ++d)
@@ -44,7 +44,7 @@ weigh_features(const int* __restrict__ starts, const short* __restrict__ neighbo
   if (node < nodes) {
     for (int edge = starts[node] + member; edge < starts[node + 1]; edge += TEAM) {
       const float weight =
-          likeness(features, dimensions, nodes, node, neighbors[edge]) + least_weight;
+          similarity(features, dimensions, nodes, node, neighbors[edge]) + least_weight;
       weights[edge] = weight, degree += weight;
     }
   }
@@ -76,7 +76,7 @@ DEVICE void similar_means(const float* __restrict__ features, const float* __res
   rows -= first_row;
 
   // For each tile of nodes, the table has their weights, their weighted values and their features.
-  // The features are scaled so that the likeness is a power of 2.
+  // The features are scaled so that exp2f gives the similarity.
   const int tiles = (nodes + TILE - 1) / TILE, tile_words = (1 + rows_at_once + dimensions) * TILE;
   constexpr int first_feature = (1 + rows_at_once) * TILE;
   float* table = (float*)workspace(spill, tiles * tile_words);
@@ -106,14 +106,15 @@ DEVICE void similar_means(const float* __restrict__ features, const float* __res
 #pragma unroll
       for (int i = 0; i < TILE; ++i) squares[i] += squared(others.at[i] - own[offset]);
     }
-    float likeness[TILE];
+    float similarity[TILE];
 #pragma unroll
-    for (int i = 0; i < TILE; ++i) likeness[i] = exp2f(-squares[i] * rsqrtf(squares[i]));
+    for (int i = 0; i < TILE; ++i)  // The min keeps an infinite distance from giving NaN.
+      similarity[i] = exp2f(-squares[i] * rsqrtf(min(squares[i], LARGEST_FLOAT)));
 #pragma unroll
     for (int row = 0; row <= rows_at_once; ++row) {
       const Tile weighted = load_tile(tile + row * TILE);
 #pragma unroll
-      for (int i = 0; i < TILE; ++i) sums[row] += likeness[i] * weighted.at[i];
+      for (int i = 0; i < TILE; ++i) sums[row] += similarity[i] * weighted.at[i];
     }
   }
 #pragma unroll

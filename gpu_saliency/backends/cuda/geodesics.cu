@@ -9,7 +9,7 @@
 // A path is held as twice the bits of its length, which order as the lengths do. The lowest bit is
 // clear while the node is in the queue, so one atomicMin both shortens a path and tells whether the
 // node must be queued. The search ends at the same lengths in whatever order it runs.
-#define SETTLED 1u
+#define NOT_QUEUED 1u
 DEVICE u32 as_path(float length) { return __float_as_uint(length) << 1; }
 DEVICE float length_of(u32 path) { return __uint_as_float(path >> 1); }
 
@@ -29,7 +29,7 @@ geodesic_sums(const int* __restrict__ starts, const short* __restrict__ neighbor
   const u32 reach = as_path(GEODESIC_REACH * sigma), team = lane_index() / TEAM;
   const u32 lanes_before = (1u << lane_index()) - 1;
 
-  for (int node = lane_index(); node < nodes; node += 32) paths[node] = reach | SETTLED;
+  for (int node = lane_index(); node < nodes; node += 32) paths[node] = reach | NOT_QUEUED;
   if (lane_index() == source % 32) paths[source] = 0, queue[0] = source;
   __syncwarp();  // the search can start
   for (u32 head = 0, tail = 1; head < tail;) {
@@ -38,7 +38,7 @@ geodesic_sums(const int* __restrict__ starts, const short* __restrict__ neighbor
     head = min(head + TEAMS, tail);
     const u32 path = paths[node];
     __syncwarp();  // every lane has read its node
-    ((volatile u32*)paths)[node] = path | SETTLED;
+    ((volatile u32*)paths)[node] = path | NOT_QUEUED;
     __syncwarp();  // the nodes have left the queue
 
     const int* row = starts + (first_start + node);
@@ -49,8 +49,8 @@ geodesic_sums(const int* __restrict__ starts, const short* __restrict__ neighbor
       if (edge < end) {
         other = ((const u16*)neighbors)[edge];
         const u32 longer = as_path(length_of(path) + max(lengths[edge] - shortening, 0.0f));
-        if (longer < min(reach, ((volatile u32*)paths)[other] & ~SETTLED))
-          is_new = atomicMin(paths + other, longer) & SETTLED;
+        if (longer < min(reach, ((volatile u32*)paths)[other] & ~NOT_QUEUED))
+          is_new = atomicMin(paths + other, longer) & NOT_QUEUED;
       }
       const u32 queued = __ballot_sync(ALL_LANES, is_new);
       if (is_new) queue[(tail + __popc(queued & lanes_before)) & (ring - 1)] = other;

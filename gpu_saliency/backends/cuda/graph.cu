@@ -22,7 +22,7 @@ connect(const u32* __restrict__ touching, const int* __restrict__ sides, int nod
   __shared__ u64 claim;
   const i64 image = blockIdx.x;
   const int words = (nodes + 31) / 32;
-  // The nodes that are joined along the border, and those with all that touch them.
+  // The nodes that are joined along the border, and those nodes together with their neighbours.
   u32* border = (u32*)workspace(spill, (nodes + 2) * words);
   u32 *near_border = border + words, *rows = near_border + words;
   touching += image * nodes * words, starts += image * (nodes + 1);

@@ -19,10 +19,10 @@ _HEADROOM = 1.125
 
 
 def connect(gpu: Launcher, superpixels: Superpixels, join_border: bool, two_hops: bool) -> Graph:
-    """Let the images share room for as many edges as photos have.
+    """Build the graphs in one table, which is sized for as many edges as photos usually have.
 
-    Noise and thin strips have several times more. Such a batch runs out of memory when it is
-    collected, and so is done again in halves, which get the room that it proved to need.
+    Noise and thin strips have several times more. Such a batch raises MemoryError when it is
+    collected, and is done again in halves, with a table sized by the edges that it counted.
     """
     xp, kind = gpu.xp, (bool(join_border), bool(two_hops))
     images, nodes, row_words = superpixels.touching.shape

@@ -49,17 +49,17 @@ lab_range(const u8* __restrict__ pixels, const Layout* layouts, const Share* sha
   if (lane_index() < 6) atomicMax(extremes + 6 * share.image + lane_index(), extreme);
 }
 
-// Each channel's step is the top byte of a product, and one dot product makes a bin of the three.
-// L's weight may be 256, which no byte holds, so its step appears twice.
-static_assert(BIN_SHIFT == 24, "a step must fill the top byte");
-DEVICE u32 weights_of_steps(u32 steps) {
+// A bin is (l * steps + a) * steps + b, where each channel's digit is the top byte of a product.
+// One dot product forms it. steps^2 may be 256, which no byte holds, so l appears twice.
+static_assert(BIN_SHIFT == 24, "a digit must fill the top byte");
+DEVICE u32 digit_weights(u32 steps) {
   return steps * steps / 2 | (steps * steps + 1) / 2 << 8 | steps << 16 | 1 << 24;
 }
 
 DEVICE u32 bin_of(const Color& color, const u32 (&scale)[3], const u32 (&offset)[3], u32 weights) {
   const auto product = [&](int c) { return color.channel[c] * scale[c] + offset[c]; };
-  const u32 steps = __byte_perm(__byte_perm(product(0), product(1), 0x733), product(2), 0x7210);
-  return __dp4a(steps, weights, 0u);
+  const u32 digits = __byte_perm(__byte_perm(product(0), product(1), 0x733), product(2), 0x7210);
+  return __dp4a(digits, weights, 0u);
 }
 
 // The bins of a group's 16 pixels, two to a word.
@@ -209,7 +209,7 @@ count_colors(const u8* __restrict__ pixels, const Layout* layouts, const Share* 
 #pragma unroll
       for (int k = 0; k < 16; ++k) {
         const Color color = group.opponents_at(tables, k);
-        const u32 bin = bin_of(color, scale, offset, weights_of_steps(steps));
+        const u32 bin = bin_of(color, scale, offset, digit_weights(steps));
         // The pixels of another image may lie outside this one's range, and give any number.
         bins.pairs[k / 2] = k % 2 ? __byte_perm(previous, bin, 0x5410) : 0;
         changes += min(bin ^ previous, 1u) << k;

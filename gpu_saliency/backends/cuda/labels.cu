@@ -69,7 +69,8 @@ DEVICE u32 run_at(const Mask& mask, int x, int y) {
 }
 
 // A thread for each run. Where runs of two rows touch, one of them touches the other at its own
-// first pixel, so that is the only place to look. Runs of one row touch only after a flip.
+// first pixel, so that is the only place to look. Within a row, runs of one kind touch only
+// after a flip.
 extern "C" __global__ void __launch_bounds__(THREADS)
 unite_runs(const Layout* layouts, Totals* totals, u64* tables, i64 table_words, int marked) {
   const Mask mask(layouts, totals, tables, table_words);

@@ -137,7 +137,7 @@ DeviceArray = Any
 
 
 class Launcher:
-    """One GPU's compiled kernels, and what one call leaves for the next."""
+    """One GPU's compiled kernels, and the state that its calls share."""
 
     xp: Any
     device: int | None

@@ -153,6 +153,9 @@ draw_runs(const Layout* layouts, Totals* totals, u64* tables, i64 table_words, i
       const int rank = mask.components[component_of(mask, number)].rank;
       is_drawn = rank >= 0 && ranks >> rank & 1;
     }
-    sum_over_run(mask, is_drawn, run, [&](u32 i) { return masks[i] = 1, 0; });
+    sum_over_run(mask, is_drawn, run, [&](u32 pixel) {
+      masks[pixel] = 1;
+      return 0;  // Only the visits are wanted.
+    });
   });
 }

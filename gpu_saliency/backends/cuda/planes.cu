@@ -69,7 +69,8 @@ pool(const float* __restrict__ planes, const Layout* plane_layouts,
   const int column = node % grid.columns, row = node / grid.columns;
   const int left = boundary(grid.width, grid.columns, max(column - 1, 0));
   const int right = boundary(grid.width, grid.columns, min(column + 2, grid.columns));
-  const int bottom = row < grid.rows ? boundary(grid.height, grid.rows, min(row + 2, grid.rows)) : 0;
+  const int bottom =
+      row < grid.rows ? boundary(grid.height, grid.rows, min(row + 2, grid.rows)) : 0;
   planes += plane.first * depth + layer, labels += image * pixels;
 
   float sum = 0, area = 0;

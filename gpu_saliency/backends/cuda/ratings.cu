@@ -159,14 +159,14 @@ rate_colors(const Layout* layouts, const int* ranges, const i64* sums, int steps
       const Entry& other = entries[j];
       if (!other.kept) continue;
       const float distance = (float)squared_distance(color, other);
-      const float likeness = exp2f(falloff * distance);  // Eq. 3
-      total += likeness * other.weight;
+      const float similarity = exp2f(falloff * distance);  // Eq. 3
+      total += similarity * other.weight;
       difference += sqrtf(distance) * other.weight;  // Eq. 11
 #pragma unroll
       for (int axis = 0; axis < 2; ++axis) {  // Eq. 4, measured from this colour's own mean
         const float offset = other.mean[axis] - own_mean[axis];
-        shift[axis] += likeness * other.weight * offset;
-        spread[axis] += likeness * (other.spread[axis] + other.weight * squared(offset));
+        shift[axis] += similarity * other.weight * offset;
+        spread[axis] += similarity * (other.spread[axis] + other.weight * squared(offset));
       }
     }
     total = team_reduce<TEAM>(total, Sum()), difference = team_reduce<TEAM>(difference, Sum());
@@ -201,8 +201,8 @@ rate_colors(const Layout* layouts, const int* ranges, const i64* sums, int steps
     float total = 0, rating = 0;
     for (int j = member; j < used; j += TEAM) {  // Eq. 12
       if (!entries[j].kept) continue;
-      const float likeness = exp2f(falloff * (float)squared_distance(color, entries[j]));
-      total += likeness, rating += likeness * entries[j].rating;
+      const float similarity = exp2f(falloff * (float)squared_distance(color, entries[j]));
+      total += similarity, rating += similarity * entries[j].rating;
     }
     total = team_reduce<TEAM>(total, Sum()), rating = team_reduce<TEAM>(rating, Sum());
     if (member != 0 || wanted >= used) continue;

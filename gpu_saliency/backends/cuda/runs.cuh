@@ -12,7 +12,8 @@ struct __align__(8) Run { u16 y, start, stop, marked; };
 struct Row { u32 first, count; };
 // `position` is that of the first pixel in scan order. `rank` is -1 if it is not among the best.
 struct Component { u64 mass; u32 position; int rank; };
-// The components of one kind. Bit k of `octaves` is set if one's area is in octave k.
+// The components of one kind: how many more have at most TINY_AREA pixels than have more, and a
+// bit k for each area that is above TINY_AREA * 2^(k-1) and at most TINY_AREA * 2^k. Bit 0 is tiny.
 struct Census { int tiny_surplus; u32 octaves; };
 // One image's totals, which start as zeros. `census` is indexed by `marked`.
 struct Totals { u32 peak, runs, components, largest; Census census[2]; };

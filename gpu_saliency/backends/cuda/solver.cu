@@ -86,6 +86,16 @@ struct Segments {
   }
 };
 
+// Stands in for `Segments` where the matrix is known to be too large, which frees the registers.
+struct NoSegments {
+  static constexpr int capacity = 4 * THREADS;
+  int count;
+
+  static DEVICE int needed_for(int) { return capacity; }
+  DEVICE void load(const Weights&, const int*, const int*) {}
+  DEVICE void multiply(const float*, float*) const {}
+};
+
 // Gives every thread the same bits of the block's sum, and is a barrier. It has no second barrier,
 // so two calls in a row need a buffer each. Warps that own no rows leave their zeros in place.
 DEVICE float sum_over_block(float value, bool warp_has_rows, float* by_warp) {
@@ -190,7 +200,7 @@ DEVICE void solve(const int* __restrict__ starts, const short* __restrict__ neig
       solutions[system * nodes + node] = converged ? x[i] : 0;
 }
 
-// Up to 512 nodes that are joined only where they touch, or whose matrix is dense.
+// Up to 512 nodes that are joined only where they touch.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
 solve_near(const int* starts, const short* neighbors, const float* weights, const float* diagonals,
            const float* targets, int nodes, int rows, int diagonal_rows, float coupling,
@@ -199,7 +209,7 @@ solve_near(const int* starts, const short* neighbors, const float* weights, cons
                            diagonal_rows, coupling, iterations, solutions, status);
 }
 
-// Up to 512 nodes that are also joined along the border or over two hops.
+// A few hundred nodes that are also joined along the border or over two hops.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 solve_far(const int* starts, const short* neighbors, const float* weights, const float* diagonals,
           const float* targets, int nodes, int rows, int diagonal_rows, float coupling,
@@ -208,11 +218,20 @@ solve_far(const int* starts, const short* neighbors, const float* weights, const
                             diagonal_rows, coupling, iterations, solutions, status);
 }
 
-// Up to 2,048 nodes.
+// Up to 2,048 nodes that are joined only where they touch.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 solve_large(const int* starts, const short* neighbors, const float* weights, const float* diagonals,
             const float* targets, int nodes, int rows, int diagonal_rows, float coupling,
             int iterations, float* solutions, int* status) {
   solve<4, Segments<8, 4>>(starts, neighbors, weights, diagonals, targets, nodes, rows,
                            diagonal_rows, coupling, iterations, solutions, status);
+}
+
+// Up to 2,048 nodes with more edges than the registers hold.
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
+solve_dense(const int* starts, const short* neighbors, const float* weights, const float* diagonals,
+            const float* targets, int nodes, int rows, int diagonal_rows, float coupling,
+            int iterations, float* solutions, int* status) {
+  solve<4, NoSegments>(starts, neighbors, weights, diagonals, targets, nodes, rows, diagonal_rows,
+                       coupling, iterations, solutions, status);
 }

@@ -65,7 +65,7 @@ class _Buffer:
             array[...] = place
 
     def _wait(self) -> None:
-        if not self._copied.done:  # seldom, where the bus is faster than one core's copying
+        if not self._copied.done:  # This is rare, since the bus is faster than one core's copying.
             self._copied.synchronize()
 
     def _places(self, load: _Load) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:

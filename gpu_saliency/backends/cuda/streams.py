@@ -1,4 +1,4 @@
-"""Which stream a call works on, and what it must check once it has waited."""
+"""Chooses the stream for a call, and holds the checks that must run after its wait."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -25,13 +25,13 @@ class Check(NamedTuple):
     verify: Callable[[NDArray[Any]], None]
 
 
-# Those of the call that this thread is in, or None outside one.
+# The checks of the call that this thread is in, or None outside a call.
 checks: ContextVar[list[Check] | None] = ContextVar("checks", default=None)
 
 
 @contextmanager
 def lent(idle: list[T], make: Callable[[], T]) -> Iterator[T]:
-    """Borrow what was last given back, so there are only as many as were ever in use at once."""
+    """Borrow an idle item or make one, so there are only as many as were ever in use at once."""
     try:
         item = idle.pop()
     except IndexError:
@@ -57,9 +57,9 @@ def working_on(gpu: Launcher, images: Images) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
-            stream.synchronize()  # its work still uses memory that others are about to be given
+            stream.synchronize()  # Queued work still uses memory that is about to be reused.
             if isinstance(error, MemoryError) and (torch := _torch_cuda()) is not None:
-                torch.empty_cache()  # for the retry: CuPy has emptied only its own pool
+                torch.empty_cache()  # This helps the retry, since CuPy empties only its own pool.
             raise
         finally:
             checks.reset(outer)
@@ -86,8 +86,8 @@ def _torch_cuda() -> Any:
 
 
 @dataclass
-class _Lane:
-    """A stream, and the most that one call on it has had."""
+class _IdleStream:
+    """A stream, and the size of the largest batch that has run on it."""
 
     stream: Any
     images: int = 0
@@ -98,17 +98,17 @@ class _Lane:
 def _lent_stream(gpu: Launcher, images: Images) -> Iterator[Any]:
     """CuPy pools memory by stream, so a stream for each thread would leak a batch's worth."""
     count, pixels = len(images), int(images.sizes.prod(axis=1).sum())
-    with lent(gpu.idle_streams, lambda: _Lane(gpu.xp.cuda.Stream(non_blocking=True))) as lane:
-        if count > lane.images or pixels > lane.pixels:
-            # Its blocks are now too small, and would pile up beside the new ones at each record.
-            lane.images, lane.pixels = max(count, lane.images), max(pixels, lane.pixels)
-            gpu.last_plan = None  # which may be a chip off a large block
-            gpu.xp.get_default_memory_pool().free_all_blocks(lane.stream)
-        yield lane.stream
+    with lent(gpu.idle_streams, lambda: _IdleStream(gpu.xp.cuda.Stream(non_blocking=True))) as idle:
+        if count > idle.images or pixels > idle.pixels:
+            # The pool's blocks are too small for this batch, and would pile up beside new ones.
+            idle.images, idle.pixels = max(count, idle.images), max(pixels, idle.pixels)
+            gpu.last_plan = None  # Its small arrays may keep a large block from being freed.
+            gpu.xp.get_default_memory_pool().free_all_blocks(idle.stream)
+        yield idle.stream
 
 
 def _stream_for(gpu: Launcher, images: Images) -> AbstractContextManager[Any]:
-    """Follow device arrays on the caller's stream, and lend host arrays one that waits for none."""
+    """Return the caller's stream for device arrays, and a non-blocking one for host arrays."""
     cuda = gpu.xp.cuda
     on_device = list(images.on_devices())
     if not on_device:

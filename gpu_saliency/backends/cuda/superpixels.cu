@@ -35,12 +35,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 downscale(const u8* __restrict__ pixels, const Layout* layouts, const Grid* grids,
           const u16* __restrict__ lab_tables, int capacity, int team_bits, int run,
           u16* __restrict__ lab) {
-  const SharedTables tables = share_tables<THREADS>(lab_tables);
   const Layout layout = layouts[blockIdx.y];
   const Grid grid = grids[blockIdx.y];
   const Window window = grid.window;
   const u32 team = 1 << team_bits, member = threadIdx.x & (team - 1), pitch = layout.width;
   const u32 lanes = (grid.height + run - 1) / run * grid.width << team_bits;
+  if (blockIdx.x * THREADS >= lanes) return;
+  const SharedTables tables = share_tables<THREADS>(lab_tables);
   lab += (i64)blockIdx.y * 3 * capacity;
   __syncthreads();  // the tables are whole
 

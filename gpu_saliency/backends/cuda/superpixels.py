@@ -24,8 +24,8 @@ def downscale(
     idle = gpu.multiprocessors * _THREADS_PER_MULTIPROCESSOR // (images * pixels)
     box_rows = math.isqrt(batch.pixel_count // (images * pixels))
     team_bits = max(min(idle, box_rows, 32), 1).bit_length() - 1
-    # A block must do enough pixels to repay loading the Lab tables.
-    run = 12 if idle == 0 else 4
+    # Once the GPU is full, a block does more pixels, to repay loading the Lab tables.
+    run = 12 if idle == 0 else 1
     gpu.launch(
         "superpixels.downscale", (blocks_for(pixels << team_bits, 256 * run), images), 256,
         batch.pixels, batch.layout, grids, gpu.lab_tables, pixels, team_bits, run, lab,

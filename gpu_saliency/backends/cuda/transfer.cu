@@ -11,7 +11,7 @@ struct Levels { u32 black, white, opaque; };
 
 // The rule of core/depth.py for uint16, from here to `choose_levels`.
 
-// Calls visit(sample) for the colour samples that have a say, and returns the greatest alpha seen.
+// Calls visit(sample) for the colour samples that set the range, and returns the greatest alpha.
 template <class Visit>
 DEVICE int visit_lattice(const Source source, const Layout layout, Visit visit) {
   const int width = layout.width, height = layout.height;

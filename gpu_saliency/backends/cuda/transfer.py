@@ -92,7 +92,10 @@ def _adopt_all(gpu: Launcher, blocks: list[Array]) -> list[Array]:
 
 
 class _MemoryOrder:
-    """Planar pixels, or BGR turned by `[..., ::-1]`, take the host 50 times as long to reorder."""
+    """Uploads an array in the order in which it lies in memory, and restores its axes on the GPU.
+
+    The host would take 50 times as long to reorder planar pixels, or BGR seen as `[..., ::-1]`.
+    """
 
     def __init__(self, block: NDArray[Any]) -> None:
         self._step = -1 if block.strides[-1] < 0 else 1
@@ -167,7 +170,7 @@ def collect(
     else:
         parts = None if maps is None else _split(gpu, images, maps)
         gpu.xp.cuda.get_current_stream().synchronize()
-    # Only now is the plan sure to be there for a call on another stream.
+    # The layout's upload has now finished, so a call on another stream may reuse it.
     gpu.last_plan = batch.host_layout.tobytes(), batch.layout, batch.windows, batch.shares
     for check, table in zip(checks, arriving[len(tables) :], strict=True):
         check.verify(table)

@@ -1,5 +1,5 @@
 // A union-find forest that many threads change at once. A root is its own parent, and every other
-// parent is less than its child, so whichever value a thread reads is still an ancestor.
+// parent is less than its child, so a stale parent that a thread reads is still an ancestor.
 struct Forest {
   u32* parents;
 

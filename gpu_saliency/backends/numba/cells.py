@@ -16,9 +16,9 @@ from gpu_saliency.core.arrays import Array
 
 LANES = 16  # rows of pixels are padded by this much
 NEVER = 1e30
-# A candidate has -2 times its L, a, b, x and y; then its squared length, which is NEVER for an
-# empty one, and what a pixel that chooses it is given.
-LENGTH, PRIZE = 5, 6
+# A candidate's row holds -2 times its L, a, b, x and y, then its squared norm, which is NEVER for
+# an empty superpixel, and last its payload: the label or value that its pixels receive.
+LENGTH, PAYLOAD = 5, 6
 
 
 @functools.lru_cache(128)
@@ -40,7 +40,7 @@ def _lay_axis(length: int, cells: int, cell_units: int, edges: Array, coordinate
 
 @inlined
 def origin_of(cell: int, columns: int, units: int) -> Any:
-    """Return what a cell's points count from."""
+    """Return the origin that is subtracted from a cell's points to keep their scores exact."""
     x, y = cell % columns * units + units // 2, cell // columns * units + units // 2
     return np.intp(FIXED_OFFSETS[0]), np.intp(FIXED_OFFSETS[1]), np.intp(FIXED_OFFSETS[2]), x, y
 
@@ -49,7 +49,7 @@ def origin_of(cell: int, columns: int, units: int) -> Any:
 def list_candidates(
     cell: int, columns: int, origin: Any, centers: Array, areas: Array, near: Array
 ) -> None:
-    """Fill the (9, 7) table of a cell's candidates. Their prizes are their numbers."""
+    """Fill the (9, 7) table of a cell's candidates. Each one's payload is its label."""
     for place in range(9):
         keep_scalar()
         column, other = cell % columns + place % 3 - 1, cell + place % 3 - 1
@@ -59,16 +59,16 @@ def list_candidates(
         for feature in range(5):
             offset = centers[feature, np.uintp(other * present)] - origin[feature]
             near[place, feature], length = -2 * offset, length + offset * offset
-        near[place, LENGTH], near[place, PRIZE] = length if present else NEVER, other
+        near[place, LENGTH], near[place, PAYLOAD] = length if present else NEVER, other
 
 
 @inlined
 def nearest(near: Array, lightness: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
-    """Return the prizes that float32 lanes of points choose."""
-    least = prize = spread(np.inf, np.float32, LANES)
+    """Return the payload of the nearest candidate, for each of some float32 lanes of points."""
+    least = payload = spread(np.inf, np.float32, LANES)
     for place in range(9):
         score = x * near[place, 3] + near[place, LENGTH] + y * near[place, 4]
         score = score + lightness * near[place, 0] + a * near[place, 1] + b * near[place, 2]
-        prize = where_less(score, least, near[place, PRIZE], prize)
+        payload = where_less(score, least, near[place, PAYLOAD], payload)
         least = lesser(least, score)
-    return prize
+    return payload

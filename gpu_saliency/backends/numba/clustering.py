@@ -24,8 +24,8 @@ from gpu_saliency.core.arrays import Array
 
 _SEARCHED = 64  # labels that are compared at once
 _LEFT, _RIGHT, _TOP, _BOTTOM = map(int, Side)
-# A point is L, a, b, x and y. After those, a pixel has its label and its next, and a superpixel's
-# sums have its area.
+# The first five rows of a table are L, a, b, x and y. The pixels' table then has each one's current
+# label and its next label, and the superpixels' table of sums has their areas.
 _X, _Y, _LABEL, _CHOICE = range(3, 7)
 _AREA = 5
 
@@ -36,7 +36,7 @@ def slic(working: WorkingImages, compactness: float, iterations: int) -> Superpi
     for index, (width, height, columns, rows) in enumerate(working.grids[:, 4:].tolist()):
         area, cells = width * height, columns * rows
         grid = *axis(width, columns, units), *axis(height, rows, units)
-        # Lanes run past the ends of rows, so these have room to spare.
+        # Vector loads and stores run past the ends of rows, so these buffers are padded.
         lab, labels = np.empty((3, area + LANES), np.uint16), np.empty(area + _SEARCHED, np.int16)
         points, starts = np.empty((7, area + _SEARCHED), np.int16), np.empty(cells + 1, np.intp)
         sums, near = np.zeros((cells, 6), np.int64), np.empty((9, 7), np.float32)
@@ -114,7 +114,8 @@ def _assign(
             x, y = _row(points, _X, first), _row(points, _Y, first)
             store(points, (_CHOICE, first), nearest(near, lightness, a, b, x, y))
 
-    # Few pixels move. Finding them among the scores would stall those at every wrong guess.
+    # Few pixels change label, so they are found in a second pass. A branch in the scoring
+    # loop would stall it at every misprediction.
     for cell in range(len(sums)):
         origin, end = origin_of(cell, columns, units), starts[cell + 1]
         for first in range(starts[cell], end, _SEARCHED):
@@ -151,7 +152,7 @@ def _first_lanes(count: int) -> Any:
 
 @kernel
 def _unsort(by_cell: Array, starts: Array, grid: Any, labels: Array) -> None:
-    """Row by row, so that lanes that run past a cell are overwritten by the next."""
+    """Put the labels back in scan order. The next cell overwrites a store's overrun."""
     x_edges, _, y_edges, _ = grid
     width, columns = np.intp(x_edges[-1]), len(x_edges) - 1
     for row in range(len(y_edges) - 1):
@@ -180,7 +181,7 @@ def _find_neighbors(labels: Array, width: int, height: int, sides: Array, touchi
 def _join_pairs(
     labels: Array, start: int, count: int, step: int, back: int, touching: Array
 ) -> None:
-    """Join the labels of pixels that are `step` apart, unless those `back` before them were."""
+    """Join the labels of pixels `step` apart, unless the pair `back` before has the same labels."""
     for first in range(start, start + count, _SEARCHED):
         own, others = load(labels, first, _SEARCHED), load(labels, first + step, _SEARCHED)
         pairs = any_unequal(own, others) & _first_lanes(start + count - first)

@@ -41,7 +41,7 @@ def rate_confidence(batch: Batch, windows: Array, maps: Maps, components: Compon
 @brief_kernel
 def _sample(rgb: Array, plane: Array, level: int, window: tuple[int, ...], found: Array) -> None:
     (left, top, width, height), side = window, found.shape[1]
-    inverse = (1 << 40) // (2 * side) + 1  # divides exactly, and far sooner
+    inverse = (1 << 40) // (2 * side) + 1  # Multiplying by this divides exactly, and is faster.
     for row in range(side):
         y = top + (2 * row + 1) * height // (2 * side)
         for column in range(side):

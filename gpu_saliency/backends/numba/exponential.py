@@ -9,7 +9,7 @@ from gpu_saliency.backends.numba.compiler import inlined
 from gpu_saliency.backends.numba.lanes import greater
 
 _LOG2_E = np.float32(math.log2(math.e))
-_LEAST_POWER = np.float32(-127)  # whose float32 bits are those of 0
+_LEAST_POWER = np.float32(-127)  # 2 to this power has the float32 bits of 0.
 # The series of 2^x, highest power first. Within 1/2 of 0, the rest is below float32's rounding.
 _SERIES = tuple(np.float32(math.log(2) ** n / math.factorial(n)) for n in range(7, -1, -1))
 

@@ -17,7 +17,7 @@ _TILE = 256
 _STEPS = np.arange(_TILE)
 _ACROSS = np.column_stack([_STEPS**2, _STEPS | 1 << 46])
 _DOWN = np.column_stack([_STEPS**2 << 32, _STEPS << 23])
-_COPIES = 4  # of the bins, so that neighbours of one colour do not wait for each other's sums
+_COPIES = 4  # of the histogram, so that adds for neighbours of one colour do not form a chain
 
 
 def histogram(batch: Batch, bins: int) -> Histogram:

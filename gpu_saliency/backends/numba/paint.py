@@ -8,7 +8,7 @@ from gpu_saliency.backends.numba.cells import (
     LANES,
     LENGTH,
     NEVER,
-    PRIZE,
+    PAYLOAD,
     axis,
     list_candidates,
     nearest,
@@ -66,9 +66,9 @@ def _paint(rgb: Array, place: Any, grid: Any, tables: Any, room: Any, painted: A
         lowest, highest = np.float32(np.inf), np.float32(-np.inf)
         for candidate in range(9):
             if near[candidate, LENGTH] < NEVER / 2:
-                near[candidate, PRIZE] = shade = palette[np.uintp(near[candidate, PRIZE])]
+                near[candidate, PAYLOAD] = shade = palette[np.uintp(near[candidate, PAYLOAD])]
                 lowest, highest = lesser(lowest, shade), greater(highest, shade)
-        # Away from the subject's edge all nine have one shade, and there is nothing to choose.
+        # If all nine candidates have one value, the nearest of them need not be found.
         if lowest == highest == 0:
             continue
         first, last = np.intp(x_edges[cell % columns]), np.intp(x_edges[cell % columns + 1])

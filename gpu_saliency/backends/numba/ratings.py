@@ -64,7 +64,8 @@ def _keep_common(
     for color in range(len(counts)):
         places[color] = -1
         if counts[color] and (
-            millionths == 1_000_000 or _commoner(counts, color) * 1_000_000 < millionths * total
+            millionths == 1_000_000
+            or _pixels_ranked_before(counts, color) * 1_000_000 < millionths * total
         ):
             colors[0, count], colors[1, count], colors[2, count] = _center(color, ranges, bins)
             for moment in range(5):
@@ -92,7 +93,7 @@ def _keep_common(
 
 
 @inlined
-def _commoner(counts: Array, color: int) -> int:
+def _pixels_ranked_before(counts: Array, color: int) -> int:
     """Count the pixels of the colours that a stable sort by falling count puts before this one."""
     pixels = 0
     for other in range(len(counts)):

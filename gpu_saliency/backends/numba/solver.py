@@ -60,7 +60,7 @@ def _cut_into_bands(
                 order[placed], places[node], slots[node] = node, placed, 0
                 placed += 1
 
-    # A node's slot is one more than the place of its latest column.
+    # A node's slot is 1 + the index of the last column that was stored for it, or 0 before any.
     band_starts[0] = used = 0
     for band in range(len(band_starts) - 1):
         for row in range(lesser(nodes - band * _BAND, _BAND)):

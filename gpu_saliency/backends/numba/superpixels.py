@@ -40,7 +40,8 @@ def _shrink(
             line, kept = rgb[y, 3 * left :], np.uint32(y > ys[row])
             for at in range(len(columns) - 1):
                 columns[at] = np.uint32(columns[at] * kept) + line[at]
-        # A box is one of two widths. The half keeps a whole quotient from falling just short.
+        # Boxes have only two widths, so a product with a reciprocal replaces the division.
+        # Adding a half keeps an exact quotient from being rounded down to the integer below.
         area = narrow * np.intp(ys[row + 1] - ys[row])
         wider = area + np.intp(ys[row + 1] - ys[row])
         halves, shares = (area // 2 + 0.5, wider // 2 + 0.5), (1 / area, 1 / wider)

@@ -87,7 +87,7 @@ def _start(medians: Array, ceiling: Array, reached: Array) -> None:
 
 @kernel
 def _reconstruct(ceiling: Array, reached: Array, last_change: Array) -> None:
-    """Spread `reached` inwards, never above `ceiling`, by sweeps down and up until none helps.
+    """Spread `reached` inwards, never above `ceiling`, by sweeps down and up until it settles.
 
     A row is skipped if neither it nor the row before has changed since the last such sweep.
     """

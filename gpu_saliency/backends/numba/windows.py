@@ -6,7 +6,7 @@ import numpy as np
 
 from gpu_saliency.backends.numba.compiler import brief_kernel, inlined, rows_of
 from gpu_saliency.backends.numba.lanes import greater, keep_scalar, lesser
-from gpu_saliency.backends.numpy.windows import block_side, is_more_than_background
+from gpu_saliency.backends.numpy.windows import block_side, exceeds_a_gradient
 from gpu_saliency.backends.tables import Batch
 from gpu_saliency.backends.windows import (
     BAR_BLACK,
@@ -80,7 +80,7 @@ def _between_bars(rgb: Array, origin: int, down: Axis, along: Axis, tally: Array
 
 @inlined
 def _bar_depth(rgb: Array, origin: int, down: Axis, along: Axis, color: Any) -> tuple[int, bool]:
-    """Return the lines in a bar, or 0, and whether it ends in a line of half picture."""
+    """Return the lines in a bar, or 0, and whether it ends sharply, at BAR_HALF."""
     lines, step = down
     searched, bar = lines * BAR_MOST // 100 + 1, 0
     for line in range(searched):
@@ -132,7 +132,7 @@ def has_structure(batch: Batch, windows: Array) -> Array:
         block = block_side(width, height)
         sums = np.empty((-(-height // block), -(-width // block), 3), np.int16)
         bends = _sum_blocks(rows_of(batch, index), (left, top, width, height), block, sums)
-        found[index] = bends or is_more_than_background(sums, width, height)
+        found[index] = bends or exceeds_a_gradient(sums, width, height)
     return found
 
 

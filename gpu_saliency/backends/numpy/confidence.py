@@ -58,7 +58,7 @@ def around(records: Array, plane: Array) -> tuple[int, int, int, int]:
 
 
 def repetition(window: list[int]) -> float:
-    """Return the steps of the grid for each that reaches another pixel: 1 but in a tiny picture."""
+    """Return the grid's steps over those that reach a new pixel. It is 1 but for a tiny window."""
     moves = sum(min(side, SCENE_SAMPLES) - 1 for side in window[2:])
     return 2 * (SCENE_SAMPLES - 1) / max(moves, 1)
 
@@ -108,7 +108,7 @@ def _rate_marked(colors: Array, marked: Array) -> tuple[float, float, float]:
         for part in (bins, bins[marked], inner)
     )
     # For each marked sample: the share of the others of its colour that are marked too, and the
-    # share of its colour that lies on the border, which in a texture is the border's own.
+    # share of its colour that lies on the border. In a texture, the second equals BORDER_SHARE.
     purity = np.mean((in_mask - 1) / np.maximum(everywhere - 1, 1))
     novelty = max(1 - np.mean(1 - inside / everywhere) / BORDER_SHARE, 0)
     offsets = (np.argwhere(marked) + 0.5) / SCENE_SAMPLES - 0.5

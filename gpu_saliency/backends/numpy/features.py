@@ -1,4 +1,4 @@
-"""Texture, and the likeness of superpixels by any table of features."""
+"""Texture, and the similarity of superpixels by any table of features."""
 
 import numpy as np
 

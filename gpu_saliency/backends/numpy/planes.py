@@ -38,7 +38,7 @@ def pool(planes: Planes, superpixels: Superpixels) -> Array:
         weights = down[:, None, :, None] * across[:, None, :]
         owners = np.tile(superpixels.labels[index, : width * height], 4)
         shares = coo_array((weights.ravel(), (owners, cells.ravel())), (nodes, columns * rows))
-        # Merging repeats takes a sort, which pays only for deep planes.
+        # Summing the weights of repeated cells first takes a sort, which pays only for deep planes.
         shares = shares.tocsr() if planes.values.shape[1] > 16 else shares
         sums[index] = (shares @ planes.values[first : first + columns * rows]).T
     return sums / np.maximum(superpixels.areas, 1)

@@ -45,7 +45,7 @@ def _bin_colors(used: Array, ranges: Array, bins: int) -> Array:
 
 
 def _squared_distances(some: Array, others: Array) -> Array:
-    """Return them for all pairs of (3, K) whole colours. They are exact in any order of summing."""
+    """Return the squared distance of each pair of (3, K) integer colours, which is exact."""
     squared = -2.0 * some.T @ others.astype(float)
     squared += (some**2).sum(axis=0, dtype=float)[:, None]
     squared += (others**2).sum(axis=0, dtype=float)

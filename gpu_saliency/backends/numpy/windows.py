@@ -76,7 +76,7 @@ def _is_frame(image: Array, depth: int, color: Array) -> bool:
 
 
 def _bar_depth(image: Array, color: Array) -> tuple[int, bool]:
-    """Return the rows in a bar at the top, or 0, and whether it ends in a row of half picture."""
+    """Return the depth of a bar at the top, or 0, and whether it ends sharply, at BAR_HALF."""
     if _percent_matching(image[:2], color).min() < BAR_SHARE:
         return 0, False
     matching = _percent_matching(image[: len(image) * BAR_MOST // 100 + 1], color)
@@ -110,12 +110,12 @@ def _has_structure(image: Array) -> bool:
         columns = sum(image[tops + row].astype(np.int16) for row in range(block))
         return reduce(np.add, (np.take(columns, lefts + column, axis=1) for column in range(block)))
 
-    # Most photos give themselves away in one row of blocks, if it is a middle one.
+    # Most photos have a sharp bend in their middle row of blocks, which saves summing the others.
     if min(width, height) >= BEND_LEAST_SIDE:
         middle = sums_from(tops[len(tops) // 2, None])[0]
         if _bend(middle, NEAR_STRIDES) > NEAR_BEND * block**2:
             return True
-    return is_more_than_background(sums_from(tops), width, height)
+    return exceeds_a_gradient(sums_from(tops), width, height)
 
 
 def block_side(width: int, height: int) -> int:
@@ -128,7 +128,7 @@ def _block_starts(length: int, block: int) -> Array:
     return np.arange(count) * (length - block) // max(count - 1, 1)
 
 
-def is_more_than_background(sums: Array, width: int, height: int) -> bool:
+def exceeds_a_gradient(sums: Array, width: int, height: int) -> bool:
     """Say whether the (rows, columns, 3) sums of blocks hold more than noise and a gradient."""
     area = block_side(width, height) ** 2
     span = max(int(np.ptp(sums[..., channel])) for channel in range(3))
