@@ -17,10 +17,10 @@ import gpu_saliency as gs
 from benchmarks.pipeline import write_photos
 from benchmarks.timing import Row, label, markdown, stack
 from gpu_saliency.backends import Backend, get_backend
-from gpu_saliency.batch.jobs import Input, Job, Task
-from gpu_saliency.batch.settings import Settings
-from gpu_saliency.batch.work import process
+from gpu_saliency.batch.pipeline import run_task
 from gpu_saliency.core.images import Images
+from gpu_saliency.datasets.jobs import Input, Job, RunConfig
+from gpu_saliency.datasets.settings import Settings
 from gpu_saliency.engine.execution import Want, execute
 from gpu_saliency.io.images import MAX_PIXELS
 from gpu_saliency.methods import DEFAULT_METHOD, METHODS
@@ -93,12 +93,12 @@ def shard_conversion(folder: Path) -> Call:
     with tarfile.open(path, "w", dereference=True) as shard:
         for number in range(BATCH):
             shard.add(files[number % len(files)], f"{number}.jpg")
-    job = Job(Input(path, path, "in.tar", "tar"), "out", ("map",))
+    job = Job(Input(path, path=path, relative="in.tar", format="tar"), "out", ("map",))
     settings = Settings(METHODS[DEFAULT_METHOD])
-    task = Task([job], settings, str(folder), str(folder), True, MAX_PIXELS)
+    config = RunConfig(settings, str(folder), True, MAX_PIXELS, staging=str(folder))
 
     def convert() -> None:
-        (result,) = process(task, "cuda", cores=2).results
+        (result,) = run_task([job], config, "cuda", cores=2)
         if result.error or result.images != BATCH:
             raise RuntimeError(f"{result.images} of {BATCH} images were done: {result.error}")
 

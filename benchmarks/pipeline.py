@@ -28,10 +28,10 @@ from PIL import Image
 from benchmarks import timing
 from gpu_saliency.backends import get_backend
 from gpu_saliency.batch import runner
-from gpu_saliency.batch.processes import WORKER_ENVIRONMENT
-from gpu_saliency.batch.settings import Settings
+from gpu_saliency.batch.pools.process import WORKER_ENVIRONMENT
 from gpu_saliency.core.cores import cpu_threads
 from gpu_saliency.core.images import Images
+from gpu_saliency.datasets.settings import Settings
 from gpu_saliency.engine.execution import Want, execute
 from gpu_saliency.io import storage
 from gpu_saliency.io.images import is_image_name, read_image
@@ -71,7 +71,7 @@ def write_photos(folder: Path, size: tuple[int, int]) -> list[Path]:
 
 
 def multiply(samples: Sequence[Path], folder: Path, count: int) -> None:
-    """Fill a folder with hard links to the samples, which cost neither time nor room."""
+    """Fill a folder with hard links to the samples, which take no time and no disk space."""
     folder.mkdir()
     for number, sample in zip(range(count), itertools.cycle(samples)):
         (folder / f"{number:07}{sample.suffix}").hardlink_to(sample)
@@ -91,11 +91,11 @@ def bare_loops(samples: Sequence[Path], method: str, backend: str, scratch: Path
     maps = [compute(image) for image in images]
     pngs = [encode_png(saliency_map, "") for saliency_map in maps]
     stages: list[tuple[Callable[[Any], object], Sequence[Any]]] = [
-        (storage.read_bytes, [str(path) for path in samples]),
+        (lambda path: storage.at(path).read_bytes(), [str(path) for path in samples]),
         (read_image, contents),
         (compute, images),
         (lambda saliency_map: encode_png(saliency_map, ""), maps),
-        (lambda png: storage.write_bytes(next(names), png, folder), pngs),
+        (lambda png: storage.at(next(names)).write_bytes(png, folder), pngs),
     ]
 
     def loop(function: Callable[[Any], object], items: Sequence[Any]) -> Callable[[], None]:
@@ -254,25 +254,25 @@ def gil_share(size: tuple[int, int] = (400, 300)) -> float:
 
 
 def watch(*arguments: object) -> tuple[float, float, float]:
-    """Run the command. Return its seconds, and the peak MB of its coordinator and of all of it."""
+    """Run the command. Return its seconds, and the peak MB of its main process and of all."""
     import psutil
 
     command = [sys.executable, "-m", "gpu_saliency", "run", *map(str, arguments)]
-    start, coordinator, total = time.perf_counter(), 0, 0
+    start, main_process, total = time.perf_counter(), 0, 0
     process = psutil.Popen(command, cwd=CHECKOUT, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             sizes = [member.memory_info().rss for member in (process, *process.children())]
-            coordinator, total = max(coordinator, sizes[0]), max(total, sum(sizes))
+            main_process, total = max(main_process, sizes[0]), max(total, sum(sizes))
         time.sleep(0.05)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return time.perf_counter() - start, coordinator / 1e6, total / 1e6
+    return time.perf_counter() - start, main_process / 1e6, total / 1e6
 
 
 def print_scale(counts: Sequence[int], backend: str) -> None:
     print(
-        "\n| Files | Run, s | Peak MB | Of which the coordinator | Resume, s | Peak MB in resume |"
+        "\n| Files | Run, s | Peak MB | Of which the main process | Resume, s | Peak MB in resume |"
     )
     print("|--:|--:|--:|--:|--:|--:|")
     for count in counts:
@@ -280,10 +280,10 @@ def print_scale(counts: Sequence[int], backend: str) -> None:
             scratch = Path(temporary)
             multiply(write_photos(scratch, (16, 12)), scratch / "in", count)
             arguments = scratch / "in", "-o", scratch / "out", "--method=fasa", "--backend", backend
-            seconds, coordinator, total = watch(*arguments)
+            seconds, main_process, total = watch(*arguments)
             resume_seconds, _, resume_total = watch(*arguments)
         print(
-            f"| {count:,} | {seconds:.1f} | {total:.0f} | {coordinator:.0f} "
+            f"| {count:,} | {seconds:.1f} | {total:.0f} | {main_process:.0f} "
             f"| {resume_seconds:.1f} | {resume_total:.0f} |",
             flush=True,
         )

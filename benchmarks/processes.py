@@ -1,4 +1,4 @@
-"""Figures that need a process of their own: start-up time and peak memory."""
+"""Measures start-up time and peak memory, each in a fresh process."""
 
 import os
 import subprocess

@@ -27,9 +27,10 @@ from unittest import mock
 
 from benchmarks.pipeline import CHECKOUT, multiply, watch, write_photos
 from benchmarks.timing import Row, markdown
-from gpu_saliency.batch import runner, work
-from gpu_saliency.batch.settings import Settings
+from gpu_saliency.batch import pipeline, runner
+from gpu_saliency.batch.pools.startup import start_backend
 from gpu_saliency.core.heap import keep_freed_memory
+from gpu_saliency.datasets.settings import Settings
 from gpu_saliency.io.images import read_image
 from gpu_saliency.io.png import encode_png
 from gpu_saliency.methods import DEFAULT_METHOD, get_method
@@ -57,7 +58,7 @@ def write_dataset(samples: list[Path], path: Path, count: int) -> Path:
 
 
 def cpu_seconds() -> float:
-    """Of this process and of those that it has waited for."""
+    """Return the CPU time of this process and of its children that have ended."""
     return sum(os.times()[:4])
 
 
@@ -114,14 +115,14 @@ class _OneThread:
     """A pool that works in this process, so that its CPU time is all that a run takes."""
 
     def __init__(self, backends: list[str], workers: None, method: Any) -> None:
-        self.start = partial(work.probe, method, backends[0])
-        self._process = partial(work.process, backend=backends[0], cores=1)
+        self.start = partial(start_backend, method, backends[0])
+        self._run_task = partial(pipeline.run_task, backend=backends[0], cores=1)
         self.warm_up = self.close = self.scale = lambda *_: None
         self.workers = self.slots = lambda: 1
 
-    def submit(self, task: Any, collect: Any, spread: bool) -> Future[Any]:
+    def submit(self, jobs: Any, config: Any, collect: Any, spread: bool) -> Future[Any]:
         future = Future[Any]()
-        future.set_result(self._process(task, collect=collect))
+        future.set_result(self._run_task(jobs, config, collect=collect))
         return future
 
 
@@ -165,15 +166,15 @@ def crop_rows(scratch: Path, backend: str, count: int = 5) -> Iterator[Row]:
 
 
 def host_rows(scratch: Path, backend: str, count: int = 1280) -> Iterator[Row]:
-    if not work.probe(get_method(DEFAULT_METHOD), backend).on_gpu:
+    if not start_backend(get_method(DEFAULT_METHOD), backend).on_gpu:
         return
     keep_freed_memory()  # as a worker does
     folder = write_dataset(write_photos(scratch, (400, 300)), scratch / "in", count)
     contents = [path.read_bytes() for path in folder.iterdir()]
 
     def decode() -> None:
-        """A batch is held in memory, not in the cache."""
-        deque(map(read_image, contents), work.chunk_images(on_gpu=True))
+        """Keep a batch of images alive, as a run does, so that they outgrow the CPU's cache."""
+        deque(map(read_image, contents), pipeline.images_per_chunk(on_gpu=True))
 
     def encode(maps: list[Any]) -> None:
         for one in maps:

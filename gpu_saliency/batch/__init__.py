@@ -1,15 +1,10 @@
-"""Dataset runs: list the inputs, plan what is left to do, and hand it to workers.
+"""Dataset runs. `runner.run` goes through these steps, each of which has its own modules.
 
-listing   the files that folders, globs, ranges and lists name
-inputs    which of them are inputs, a folder at a time
-settings  what decides a result, and when a folder's results count as a run's own
-records   what the manifest says is done; lines writes it
-names     which output belongs to which input
-plan      the jobs that are left; backlog holds them while the listing goes on
-folder    the output folder: its lock and its staging folder
-formats   a reader and a writer each for files, tar shards and Parquet
-work      the unit of work: read, render, write
-workers   processes on this machine; cluster has the same interface on Dask
-dispatch  keeps the workers busy
-runner    ties these together
+1. Read what the output folder's manifest records: history.
+2. List the inputs: inputs, with arguments, listing and own_outputs.
+3. Plan the jobs that are left: plan, with names, moves and resume. They wait in the backlog.
+4. Lock the output folder: folder.
+5. Send the jobs to workers: dispatch, to one of the pools.
+6. In a worker, read, analyse and write: pipeline, with rendering.
+7. Add the results to the manifest: recorder.
 """

@@ -3,75 +3,69 @@
 from collections.abc import Iterator, Sequence
 
 from gpu_saliency.batch import listing
-from gpu_saliency.batch.formats import format_by_name
-from gpu_saliency.batch.listing import EVERYTHING, Found, Patterns
-from gpu_saliency.io import storage, web
+from gpu_saliency.batch.listing import EVERYTHING, Patterns
+from gpu_saliency.datasets import format_by_name
+from gpu_saliency.datasets.jobs import Input
+from gpu_saliency.io import storage
+from gpu_saliency.io.urls import redact
 
 _LIST_SUFFIXES = (".txt", ".lst", ".list")
 
 
-def as_file(location: str) -> str:
-    """Return the path that names are made of. That of a URL has no secret and no query."""
-    if "://" not in location:
-        return location
-    return web.file_name(web.public(location)) if web.is_web(location) else web.public(location)
-
-
-def _is_list(path: str) -> bool:
-    return as_file(path).lower().endswith(_LIST_SUFFIXES)
-
-
-def sort_arguments(arguments: Sequence[str]) -> tuple[dict[str, Patterns], list[str]]:
+def folders_and_files(arguments: Sequence[str]) -> tuple[dict[str, Patterns], list[str]]:
     """Return the folders, each with its globs, and the single files."""
     folders: dict[str, Patterns] = {}
     files, any_found = [], False
     for argument in arguments:
         if not argument:
             raise ValueError("An input's path is empty.")
-        paths = list(listing.spelled_out(argument))
+        paths, is_glob = list(listing.absolute_paths(argument)), listing.WILDCARD.search(argument)
         for path in paths:
-            is_glob = listing.WILDCARD.search(argument) and not web.is_web(path)
             if any_found and len(paths) > 1 and format_by_name(path) and not is_glob:
-                files.append(path)  # A request for each shard of a range would take long.
-            elif storage.is_folder(path):
+                files.append(path)  # Checking each shard of a range would take a request each.
+            elif storage.at(path).is_folder():
                 folders[path] = EVERYTHING
-            elif storage.exists(path):
+            elif not storage.at(path).is_missing():
                 files.append(path)
             elif is_glob:
                 folder, patterns = listing.split_glob(path)
-                matches = (found for one in listing.walk(folder, patterns) for found in one)
-                if not (storage.is_folder(folder) and next(matches, None)):
-                    raise FileNotFoundError(f"Nothing matches {web.public(argument)}.")
+                if not (storage.at(folder).is_folder() and next(_below(folder, patterns), None)):
+                    raise FileNotFoundError(f"Nothing matches {redact(argument)}.")
                 folders[folder] = folders.get(folder, frozenset()) | patterns
             elif format_by_name(path):
                 files.append(path)  # It fails alone, like any image that cannot be read.
                 continue
             else:
                 missing = path if len(paths) > 1 else argument
-                raise FileNotFoundError(f"There is no file or folder {web.public(missing)}.")
+                raise FileNotFoundError(f"There is no file or folder {redact(missing)}.")
             any_found = True
     if not any_found:
-        raise FileNotFoundError(f"There is no file or folder {web.public(arguments[0])}.")
+        raise FileNotFoundError(f"There is no file or folder {redact(arguments[0])}.")
     return folders, files
 
 
-def expand_lists(files: list[str]) -> Iterator[Found]:
+def expand_lists(files: list[str]) -> Iterator[Input]:
+    """Yield the single files, with each list replaced by what it names."""
     for file in files:
-        if not _is_list(file):
-            yield Found(file, named=True)
+        if not storage.at(file).naming_path().lower().endswith(_LIST_SUFFIXES):
+            yield Input(file, is_explicit=True)
             continue
-        shown = web.public(file)
+        shown = redact(file)
         for number, path in listing.listed_paths(file):
             if _is_folder(path):
-                below = (found for one in listing.walk(path) for found in one)
-                yield from (found._replace(list=shown, list_line=number) for found in below)
+                yield from (one._replace(list_file=shown, list_line=number) for one in _below(path))
             else:
-                yield Found(path, None, True, shown, number)
+                yield Input(path, is_explicit=True, list_file=shown, list_line=number)
+
+
+def _below(folder: str, patterns: Patterns = EVERYTHING) -> Iterator[Input]:
+    return (source for files in listing.walk(folder, patterns) for source in files)
 
 
 def _is_folder(path: str) -> bool:
-    """A request for each file would take long, so a URL that is named like one is taken for one."""
+    """To save a request for each line, a URL with an input's extension is taken for a file."""
+    place = storage.at(path)
     try:
-        return not (storage.is_url(path) and format_by_name(path)) and storage.is_folder(path)
+        return not (place.is_remote and format_by_name(path)) and place.is_folder()
     except OSError:
-        return False  # Reading it fails too, by name.
+        return False  # Reading it as a file fails too, and that is reported by name.

@@ -1,201 +1,147 @@
-"""Keeps the workers busy, with a bounded number of tasks under way, and records their reports."""
+"""Keeps the workers busy. A task is what one worker gets at once: some image files, or a shard."""
 
 import itertools
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from gpu_saliency.batch.backlog import Backlog
-from gpu_saliency.batch.cluster import ClusterPool
-from gpu_saliency.batch.folder import Folder
-from gpu_saliency.batch.formats import FORMATS
-from gpu_saliency.batch.jobs import (
-    FATAL_ERRORS,
-    Job,
-    JobResult,
-    Outcome,
-    Report,
-    Task,
-    TaskLostError,
-)
-from gpu_saliency.batch.lines import LineMaker, input_name, worth_a_line
-from gpu_saliency.batch.work import CHUNK_BYTES
-from gpu_saliency.batch.workers import LocalPool
-from gpu_saliency.io.scratch import Spool
+from gpu_saliency.batch.backlog import Backlog, weight_of
+from gpu_saliency.batch.disk_queue import DiskQueue
+from gpu_saliency.batch.errors import FATAL_ERRORS, TaskLostError
+from gpu_saliency.batch.pipeline import CHUNK_BYTES
+from gpu_saliency.batch.pools.cluster import ClusterPool
+from gpu_saliency.batch.pools.local import LocalPool
+from gpu_saliency.batch.summary import RunSummary
+from gpu_saliency.datasets import FORMATS
+from gpu_saliency.datasets.jobs import Job, Outcome, Report, RunConfig
+from gpu_saliency.io import storage
 
 Pool = LocalPool | ClusterPool
 
 _UPDATE_SECONDS = 0.25
-_LISTING_SECONDS = 0.02
-_LINES_AT_ONCE = 256
-# When every task under way is lost this many times over, the fault is not in the inputs.
-_HOPELESS_ROUNDS = 5
+_BACKLOG_POLL_SECONDS = 0.02
+# If every running task is lost this many times in a row, the inputs are not the cause.
+_MOST_LOST_ROUNDS = 5
 
 
-@dataclass
-class Summary:
-    """The state of a run. Images inside shards count one by one."""
-
-    waiting_for: str | None = None  # before the work begins
-    fraction: float | None = None  # unknown while the listing goes on
-    done: int = 0
-    failed: int = 0
-    underway: int = 0  # Images that are done in shards that are not.
-    already_done: int = 0
-    older: int = 0  # Of those, the ones that an older revision of the method made.
-    moved: int = 0  # Files that were done at another path.
-    not_images: int = 0
-    own_outputs: int = 0
-    collided: int = 0
-    seconds: float = 0.0  # Since the first task.
-    method: str = ""
-    backends: set[str] = field(default_factory=set)
-    stage_seconds: Counter[str] = field(default_factory=Counter)
-
-
-class _Underway:
-    """A task that has been sent. The outcomes of a shard wait on disk until it has ended."""
+class _RunningTask:
+    """A shard's outcomes arrive while it runs, and wait on disk until it has ended."""
 
     def __init__(self, jobs: list[Job]) -> None:
-        self.jobs = jobs
-        self.weight = sum(FORMATS[job.input.format].weight(job.input) for job in jobs)
+        self.jobs, self.weight = jobs, sum(map(weight_of, jobs))
         self.images, self.progress = 0, 0.0
-        self._collected = Spool[list[Outcome]]()
+        self._collected = DiskQueue[list[Outcome]]()
 
     def collect(self, outcomes: list[Outcome], progress: float) -> None:
         self._collected.append(outcomes)
         self.images, self.progress = self.images + len(outcomes), progress
 
-    def answer(self, future: Future[Report]) -> Report | TaskLostError:
+    def answer(self, future: Future[list[Report]]) -> list[Report] | TaskLostError:
         try:
-            report = future.result()
+            reports = future.result()
         except FATAL_ERRORS:
             raise
         except Exception as error:
             return TaskLostError.of(error)
-        report.outcomes = itertools.chain(
-            itertools.chain.from_iterable(self._collected), report.outcomes
-        )
-        return report
+        collected = itertools.chain.from_iterable(self._collected)
+        reports[0].outcomes = itertools.chain(collected, reports[0].outcomes)
+        return reports
 
 
 @dataclass
 class Dispatcher:
     pool: Pool
     backlog: Backlog
-    template: Task
-    chunk_size: int
-    folder: Folder
-    lines: LineMaker
-    summary: Summary
-    on_update: Callable[[Summary], None]
-    on_failure: Callable[[str, str], None]
+    config: RunConfig
+    files_per_task: int
+    summary: RunSummary
+    on_update: Callable[[RunSummary], None]
 
-    def run(self) -> None:
+    def reports(self) -> Iterator[list[Report]]:
+        """Do all the jobs, and yield each task's reports as it ends."""
         self._started, self._weight_done = time.monotonic(), 0
-        self._underway: dict[Future[Report], _Underway] = {}
-        suspects: list[Job] = []
+        self._running: dict[Future[list[Report]], _RunningTask] = {}
+        lost_jobs: list[Job] = []
         losses_in_a_row = 0
-        for sent, answer in self._answers(self._next_group, self.pool.slots):
-            if isinstance(answer, Report):
-                self._record(sent, answer)
-                losses_in_a_row = 0
+        for task, answer in self._run(self._next_task, self.pool.slots, may_spread=True):
+            if not isinstance(answer, TaskLostError):
+                self._weight_done, losses_in_a_row = self._weight_done + task.weight, 0
+                yield answer
                 continue
-            suspects += sent.jobs
+            lost_jobs += task.jobs
             losses_in_a_row += 1
-            if losses_in_a_row > _HOPELESS_ROUNDS * self.pool.slots():
+            if losses_in_a_row > _MOST_LOST_ROUNDS * self.pool.slots():
                 raise TaskLostError(f"every task fails: {answer}")
 
-        # Alone in its worker, an input that brings it down takes no other input with it.
-        alone = ([job] for job in suspects)
-        for sent, answer in self._answers(lambda: next(alone, []), self.pool.workers, False):
-            if isinstance(answer, TaskLostError):
-                answer = Report(results=[JobResult(sent.jobs[0]).fail(str(answer))])
-            self._record(sent, answer)
+        # Retry each lost job alone in a worker, so that only the one that kills it fails.
+        retries = ([job] for job in lost_jobs)
+        for task, answer in self._run(
+            lambda: next(retries, []), self.pool.workers, may_spread=False
+        ):
+            self._weight_done += task.weight
+            yield answer if isinstance(answer, list) else [Report(task.jobs[0]).fail(str(answer))]
         self._update()
 
-    def append(self, lines: Iterable[bytes]) -> None:
-        rest = iter(lines)
-        while some := b"".join(itertools.islice(rest, _LINES_AT_ONCE)):
-            self.folder.append(some)
-
-    def _next_group(self) -> list[Job]:
-        """Group the files into tasks, which get shorter so that all the workers end together."""
-        enough = min(self.chunk_size, len(self.backlog) // (2 * self.pool.slots()))
-        group: list[Job] = []
+    def _next_task(self) -> list[Job]:
+        """Take a shard or some files. The last tasks are short, so all the workers end together."""
+        most_files = min(self.files_per_task, len(self.backlog) // (2 * self.pool.slots()))
+        jobs: list[Job] = []
         size = 0
         while job := self.backlog.peek():
-            shares = FORMATS[job.input.format].shares_tasks
-            if group and not shares:
+            is_shard = FORMATS[job.input.format].is_shard
+            if jobs and is_shard:
                 break
             self.backlog.drop_first()
-            group.append(job)
+            jobs.append(job)
             size += job.input.stamp.size if job.input.stamp else 0
-            if not shares or len(group) >= enough or size >= CHUNK_BYTES:
+            if is_shard or len(jobs) >= most_files or size >= CHUNK_BYTES:
                 break
-        return group
+        return jobs
 
-    def _answers(
-        self, take: Callable[[], list[Job]], limit: Callable[[], int], may_spread: bool = True
-    ) -> Iterator[tuple[_Underway, Report | TaskLostError]]:
-        underway, backlog = self._underway, self.backlog
+    def _run(
+        self, next_task: Callable[[], list[Job]], limit: Callable[[], int], *, may_spread: bool
+    ) -> Iterator[tuple[_RunningTask, list[Report] | TaskLostError]]:
+        """Keep up to ``limit()`` tasks running, until there are no more."""
+        running, backlog = self._running, self.backlog
+        has_remote_out = storage.at(self.config.out).is_remote
         while True:
-            listed = backlog.complete
-            backlog.check()
-            self.pool.scale(backlog.pieces, backlog.remote)
-            while len(underway) < limit() and (jobs := take()):
-                sent = _Underway(jobs)
-                task, spread = (
-                    self.template._replace(jobs=jobs),
-                    may_spread and self._is_large(sent),
-                )
-                underway[self.pool.submit(task, sent.collect, spread)] = sent
-            if listed and not underway:
+            is_planned = backlog.is_complete  # Read first, so that no last job is overlooked.
+            backlog.raise_error()
+            # Each loose file that is read or written remotely takes a request. A shard takes few.
+            is_remote = (
+                backlog.has_loose_files if has_remote_out else backlog.has_remote_loose_files
+            )
+            self.pool.scale(backlog.useful_processes, is_remote)
+            while len(running) < limit() and (jobs := next_task()):
+                task = _RunningTask(jobs)
+                spread = may_spread and self._is_too_large_for_one_worker(task)
+                running[self.pool.submit(jobs, self.config, task.collect, spread)] = task
+            if is_planned and not running:
                 return
-            is_hungry = not listed and len(underway) < limit()
-            patience = _LISTING_SECONDS if is_hungry else _UPDATE_SECONDS
-            if not underway:
-                time.sleep(patience)
-            done = wait(underway, patience, FIRST_COMPLETED).done
-            if done or is_hungry or any(sent.images for sent in underway.values()):
-                backlog.resume()
+            lacks_jobs = not is_planned and len(running) < limit()
+            timeout = _BACKLOG_POLL_SECONDS if lacks_jobs else _UPDATE_SECONDS
+            if not running:
+                time.sleep(timeout)
+            done = wait(running, timeout, FIRST_COMPLETED).done
+            if done or lacks_jobs or any(task.images for task in running.values()):
+                backlog.resume_planning()
             for future in done:
-                sent = underway.pop(future)
-                yield sent, sent.answer(future)
+                task = running.pop(future)
+                yield task, task.answer(future)
             self._update()
 
-    def _is_large(self, sent: _Underway) -> bool:
-        """Say whether a shard alone would keep its worker busy after the others have ended."""
-        workers = self.pool.workers()
-        left = self.backlog.weight - self._weight_done
-        is_alone = not FORMATS[sent.jobs[0].input.format].shares_tasks
-        return is_alone and workers > 1 and sent.weight * workers > left
-
-    def _record(self, sent: _Underway, report: Report) -> None:
-        self.append(self._lines(report))
-        self._weight_done += sent.weight
-        self.summary.not_images += sum(result.not_images for result in report.results)
-        self.summary.stage_seconds.update(report.seconds)
-        self.summary.backends |= report.backends
-
-    def _lines(self, report: Report) -> Iterator[bytes]:
-        outcomes, backend = iter(report.outcomes), ",".join(sorted(report.backends)) or None
-        for result in report.results:
-            for outcome, last in worth_a_line(result, outcomes):
-                yield self.lines.line(result, outcome, last, backend)
-                if outcome.error is not None:
-                    self.summary.failed += 1
-                    self.on_failure(input_name(result, outcome), outcome.error)
-                elif outcome.size:
-                    self.summary.done += 1
+    def _is_too_large_for_one_worker(self, task: _RunningTask) -> bool:
+        """Say whether a shard would keep its worker busy after all the others have ended."""
+        workers, weight_left = self.pool.workers(), self.backlog.weight - self._weight_done
+        is_shard = FORMATS[task.jobs[0].input.format].is_shard
+        return is_shard and workers > 1 and task.weight * workers > weight_left
 
     def _update(self) -> None:
-        summary, underway = self.summary, self._underway.values()
-        summary.underway = sum(sent.images for sent in underway)
-        if self.backlog.complete:
-            weight = self._weight_done + sum(sent.weight * sent.progress for sent in underway)
+        summary, running = self.summary, self._running.values()
+        summary.unrecorded = sum(task.images for task in running)
+        if self.backlog.is_complete:
+            weight = self._weight_done + sum(task.weight * task.progress for task in running)
             summary.fraction = min(1.0, weight / (self.backlog.weight or 1))
         summary.seconds = time.monotonic() - self._started
         self.on_update(summary)

@@ -1,4 +1,4 @@
-"""A run's hold on its output folder: its manifest, and a staging folder for unfinished files."""
+"""A run's output folder: its locked manifest, and a staging folder for unfinished files."""
 
 import itertools
 import json
@@ -12,10 +12,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
-from gpu_saliency.batch.jobs import OutputError, Task
+from gpu_saliency.batch.errors import OutputError
 from gpu_saliency.batch.listing import STAGING
-from gpu_saliency.io import storage, web
+from gpu_saliency.datasets.jobs import RunConfig
+from gpu_saliency.io import storage
 from gpu_saliency.io.manifest import starts_like_manifest
+from gpu_saliency.io.urls import redact
 
 _MOST_UNSAVED_BYTES = 4 << 20
 _LONGEST_UNSAVED_SECONDS = 60
@@ -24,15 +26,14 @@ _LONGEST_UNSAVED_SECONDS = 60
 class LocalFolder:
     """A folder on a disk. ``part`` tells apart the manifests of runs that share it."""
 
-    def __init__(self, path: str, part: str, task: Task, akin: Collection[str]) -> None:
-        self.path = path
-        self._folder = Path(path)
+    def __init__(self, config: RunConfig, part: str, continued: Collection[str]) -> None:
+        self._folder = Path(config.out)
         self._manifest_path = self._folder / f"manifest{part}.jsonl"
-        self.staging = storage.join(path, f".partial{part}.{task.settings.digest}")
+        self.staging = storage.join(config.out, f".partial{part}.{config.settings.digest}")
         with ExitStack() as self._cleanup:
             self._create()
             self._manifest = self._open_manifest()
-            self._create_staging(task.overwrite, akin)
+            self._create_staging(config.overwrite, continued)
             self._cleanup = self._cleanup.pop_all()
 
     def append(self, lines: bytes) -> None:
@@ -41,7 +42,7 @@ class LocalFolder:
             while content:
                 content = content[self._manifest.write(content) :]
         except OSError as error:
-            _drop_torn_line(self._manifest)
+            _drop_unfinished_line(self._manifest)
             raise OutputError(f"cannot write {self._manifest_path}: {error.strerror}") from error
 
     def close(self) -> None:
@@ -49,7 +50,7 @@ class LocalFolder:
 
     def _create(self) -> None:
         if self._folder.exists() and not self._folder.is_dir():
-            raise NotADirectoryError(f"The output folder {self.path} is a file.")
+            raise NotADirectoryError(f"The output folder {self._folder} is a file.")
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def _open_manifest(self) -> IO[bytes]:
@@ -66,7 +67,7 @@ class LocalFolder:
                 f"{self._manifest_path} was not written by gpu-saliency, so it is never changed. "
                 "Use another output folder."
             )
-        _drop_torn_line(file)
+        _drop_unfinished_line(file)
         if not existed:
             self._cleanup.callback(self._remove_empty_manifest)
         return file
@@ -76,21 +77,22 @@ class LocalFolder:
             if self._manifest_path.stat().st_size == 0:
                 self._manifest_path.unlink()
 
-    def _create_staging(self, overwrite: bool, akin: Collection[str]) -> None:
-        """Its name shows the settings to runs that start before this one has recorded anything."""
+    def _create_staging(self, overwrite: bool, continued: Collection[str]) -> None:
+        """Its name ends in the settings' digest, so other runs see those before any line does."""
         ours = Path(self.staging)
         shutil.rmtree(ours, ignore_errors=True)
         ours.mkdir(exist_ok=True)
         self._cleanup.callback(shutil.rmtree, ours, ignore_errors=True)
-        with os.scandir(self.path) as entries:
+        with os.scandir(self._folder) as entries:
             found = [Path(entry) for entry in entries if STAGING.fullmatch(entry.name)]
         for other in found:
             if other.suffix == ours.suffix:
                 continue
-            abandoned = other.stem == ours.stem  # Its run would hold the lock that we have.
-            if not (abandoned or overwrite or other.suffix[1:] in akin):
+            # A live run of the same part would hold the lock that this run has taken.
+            abandoned = other.stem == ours.stem
+            if not (abandoned or overwrite or other.suffix[1:] in continued):
                 raise ValueError(
-                    f"A run with other settings is writing to {self.path}, or was killed there. "
+                    f"A run with other settings is writing to {self._folder}, or was killed there. "
                     "Use another output folder, or --overwrite."
                 )
             shutil.rmtree(other, ignore_errors=True)
@@ -108,10 +110,10 @@ def _lock(file: IO[bytes]) -> bool:
         return False
     except OSError:  # Some cluster file systems have no locks. Outputs are still written whole.
         return True
-    return os.fstat(file.fileno()).st_nlink > 0
+    return os.fstat(file.fileno()).st_nlink > 0  # The lock's last holder may have deleted the file.
 
 
-def _drop_torn_line(file: IO[bytes]) -> None:
+def _drop_unfinished_line(file: IO[bytes]) -> None:
     """Cut off what follows the last newline, so that the next line starts on its own."""
     size = end = file.seek(0, os.SEEK_END)
     while end:
@@ -124,18 +126,18 @@ def _drop_torn_line(file: IO[bytes]) -> None:
         file.seek(end)
         try:
             json.loads(file.read())
-            file.write(b"\n")  # It lacks nothing else, and has been read as a record.
+            file.write(b"\n")  # Only the newline is missing, and the plan has counted the line.
         except (OSError, ValueError):
             file.truncate(end)
 
 
 class RemoteFolder:
-    """A folder in an object store, which cannot append: the manifest is written in parts."""
+    """A folder in an object store, which cannot append: the manifest becomes many small files."""
 
     staging = ""
 
     def __init__(self, path: str, part: str) -> None:
-        self.path = path
+        self._path = path
         self._part, self._numbers = part, itertools.count()
         self._run = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{secrets.token_hex(4)}"
         self._unsaved = bytearray()
@@ -146,7 +148,7 @@ class RemoteFolder:
         now = time.monotonic()
         if now >= self._next_save or len(self._unsaved) >= _MOST_UNSAVED_BYTES:
             self._save()
-            # A short run loses little when it is killed, and a long one does not pile up parts.
+            # The interval grows, so a killed short run loses little and a long one makes few files.
             self._next_save = now + min(1 + (now - self._started) / 10, _LONGEST_UNSAVED_SECONDS)
 
     def close(self) -> None:
@@ -155,23 +157,22 @@ class RemoteFolder:
     def _save(self) -> None:
         if not self._unsaved:
             return
-        # The parts of a run sort in the order of their lines.
+        # A run's files sort in the order of their lines.
         name = f"manifest{self._part}-{self._run}-{next(self._numbers):06}.jsonl"
-        path = storage.join(self.path, name)
+        path = storage.join(self._path, name)
         try:
-            storage.write_bytes(path, bytes(self._unsaved), self.staging)
+            storage.at(path).write_bytes(bytes(self._unsaved), self.staging)
         except OSError as error:
-            raise OutputError(f"cannot write {web.public(path)}: {storage.cause(error)}") from error
+            raise OutputError(f"cannot write {redact(path)}: {storage.cause(error)}") from error
         self._unsaved.clear()
 
 
-Folder = LocalFolder | RemoteFolder
+RunFolder = LocalFolder | RemoteFolder
 
 
-def open_folder(task: Task, shard: tuple[int, int], akin: Collection[str] = ()) -> Folder:
-    """``akin`` has the digests of earlier settings that the run continues."""
-    path = task.out
+def open_folder(config: RunConfig, shard: tuple[int, int], continued: Collection[str]) -> RunFolder:
+    """``continued`` has the digests of the settings whose results this run may keep."""
     part = "" if shard[1] == 1 else f"-{shard[0]}-of-{shard[1]}"
-    if storage.is_url(path):
-        return RemoteFolder(path, part)
-    return LocalFolder(path, part, task, akin)
+    if storage.at(config.out).is_remote:
+        return RemoteFolder(config.out, part)
+    return LocalFolder(config, part, continued)

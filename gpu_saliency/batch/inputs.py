@@ -6,243 +6,229 @@ import pickle
 import posixpath
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from gpu_saliency.batch import listing
-from gpu_saliency.batch.arguments import as_file, expand_lists, sort_arguments
-from gpu_saliency.batch.formats import FILES, FORMATS, format_by_name
-from gpu_saliency.batch.jobs import Input
-from gpu_saliency.batch.listing import Found
-from gpu_saliency.batch.names import fold
-from gpu_saliency.batch.settings import Settings
-from gpu_saliency.io import storage, web
-from gpu_saliency.io.manifest import CHECKSUM_BYTES, checksum, is_manifest_name
-from gpu_saliency.io.marks import read_mark
-from gpu_saliency.io.scratch import Spool, pack, unpack
+from gpu_saliency.batch.arguments import expand_lists, folders_and_files
+from gpu_saliency.batch.disk_queue import DiskQueue
+from gpu_saliency.batch.names import Names, fold
+from gpu_saliency.batch.own_outputs import OwnOutputs
+from gpu_saliency.datasets import FILES, FORMATS, format_by_name
+from gpu_saliency.datasets.jobs import Input, RunConfig
+from gpu_saliency.io import storage
+from gpu_saliency.io.digests import checksum
+from gpu_saliency.io.temporary_index import pack, unpack
+from gpu_saliency.io.urls import as_file_path, redact, redact_with_whole_query
 
-NOT_IMAGE, OWN_OUTPUT = "not an image", "an output"  # in the place of a format
+NOT_IMAGE, OWN_OUTPUT = "not an image", "an output"  # The `format` of a file that is skipped.
 
 _VIDEO_SUFFIXES = (".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".ts", ".webm", ".wmv")
-_OUTPUT_SUFFIXES = (".png", ".jpg", ".webp", ".tar", ".parquet")
-_PLAIN = tuple(Found("")[1:])
+_NO_DETAILS = Input("")[1:]
 
 
 class Inputs:
     """The inputs of a run, each once, in an order that every machine agrees on.
 
-    ``reserve`` hears of the paths below the output folder that no output may take. It does so
-    before the inputs that could want them are yielded.
+    On the way, it reserves the names of inputs and folders that an output could collide with.
     """
 
     def __init__(
-        self,
-        index: sqlite3.Connection,
-        arguments: Sequence[str],
-        out: str,
-        settings: Settings,
-        reserve: Callable[[str], None],
+        self, index: sqlite3.Connection, arguments: Sequence[str], config: RunConfig, names: Names
     ) -> None:
-        self._index, self._arguments, self._settings = index, arguments, settings
-        self._out, self._reserve = storage.join(out, ""), reserve
-        self._resolve = functools.lru_cache(1024)(storage.resolve)
-        self._near_manifest = functools.lru_cache(1024)(self._look_for_manifest)
+        self._index, self._arguments, self._settings = index, arguments, config.settings
+        self._out, self._names = storage.join(config.out, ""), names
+        self._own_outputs = OwnOutputs(config.out)
+        self._resolve = functools.lru_cache(1024)(lambda folder: storage.at(folder).resolve())
         self.counts: Counter[str] = Counter()  # by format
-        index.execute("CREATE TABLE unsorted (stem, location, rest)")
-        index.execute("CREATE TABLE seen (path BLOB PRIMARY KEY) WITHOUT ROWID")
+        index.execute("CREATE TABLE unsorted (stem, location, details)")
+        index.execute("CREATE TABLE listed (path BLOB PRIMARY KEY) WITHOUT ROWID")
 
     def __iter__(self) -> Iterator[tuple[Input, bool]]:
-        """With each input comes whether another would get the same name."""
-        folders, files = sort_arguments(self._arguments)
-        subfolders = _subfolders(folders)
-        for folder in sorted(folders):
-            real = self._resolve(folder)
-            root, subfolder = storage.join(web.public(real), ""), subfolders[folder]
-            self._reserve_folders(subfolder)
-            for one in listing.walk(real, folders[folder]):
-                self._stage(one)
-                for name in one.subfolders:
-                    path = storage.join(web.public(one.folder), name)
-                    self._reserve_folders(f"{subfolder}{_below(root, path)}/")
-                yield from self._staged(root, subfolder, one.folder.startswith(self._out[:-1]))
+        """Yield each input, and whether another has the same stem, as 1.jpg and 1.png do."""
+        folders, files = folders_and_files(self._arguments)
+        for folder, prefix in sorted(_output_prefixes(folders).items()):
+            yield from self._in_folder(self._resolve(folder), folders[folder], prefix)
         yield from self._single_files(files)
         if not self.counts.keys() & FORMATS.keys():
             raise ValueError(
-                f"Found no images in {', '.join(map(web.public, self._arguments[:3]))}. Files that "
+                f"Found no images in {', '.join(map(redact, self._arguments[:3]))}. Files that "
                 f"are not images: {self.counts[NOT_IMAGE]:,}. Outputs of gpu-saliency: "
                 f"{self.counts[OWN_OUTPUT]:,}. Parquet files count only with the 'parquet' extra."
             )
 
-    def has_seen(self, path: str) -> bool:
-        query = "SELECT 1 FROM seen WHERE path = ?"
+    def has_listed(self, path: str) -> bool:
+        query = "SELECT 1 FROM listed WHERE path = ?"
         return self._index.execute(query, (pack(path),)).fetchone() is not None
 
-    def _single_files(self, files: list[str]) -> Iterator[tuple[Input, bool]]:
-        root, folders = None, Spool[str]()
-
-        def noting_folders(everything: Iterator[Found]) -> Iterator[Found]:
-            nonlocal root
-            previous = None
-            for found in everything:
-                yield found
-                path = as_file(found.location)
-                if (folder := path.rpartition("/")[0]) == previous:
-                    continue
-                counts = found.named or format_by_name(path)
-                # A mistyped path must not change the names of all the others.
-                if (root is None or not path.startswith(root)) and counts:
-                    with suppress(OSError):
-                        if storage.exists(found.location):
-                            root = _common_folder([path] if root is None else [root, path])
-                if root is not None and path.startswith(root):
-                    folders.append(previous := folder)
-
-        self._stage(noting_folders(expand_lists(files)))
-        near_out = False
-        for folder in folders:
-            self._reserve_folders(f"{_below(root or '', f'{folder}/')}/")
-            near_out = near_out or f"{self._resolve(folder)}/".startswith(self._out)
-        return self._staged(root or "", "", near_out, resolve=True)
-
-    def _stage(self, files: Iterable[Found]) -> None:
-        """This is all that a large folder's first input has to wait for, so it does little."""
-        self._index.execute("DELETE FROM unsorted")
-        self._index.executemany("INSERT INTO unsorted VALUES (?, ?, ?)", map(_to_row, files))
-
-    def _staged(
-        self, root: str, subfolder: str, near_out: bool, resolve: bool = False
+    def _in_folder(
+        self, top: str, patterns: listing.Patterns, prefix: str
     ) -> Iterator[tuple[Input, bool]]:
-        def examine(row: tuple[bytes, bytes, bytes | None]) -> tuple[bytes, Input]:
-            found = Found(unpack(row[1]), *(pickle.loads(row[2]) if row[2] else _PLAIN))
-            relative = subfolder + _below(root, as_file(found.location))
-            return row[0], self._examine(found, relative, resolve)
+        root = storage.join(redact(top), "")
+        self._reserve_folders(prefix)
+        for files in listing.walk(top, patterns):
+            self._store_unsorted(files)
+            for name in files.subfolders:
+                subfolder = storage.join(redact(files.folder), name)
+                self._reserve_folders(f"{prefix}{_relative(root, subfolder)}/")
+            yield from self._sorted(root, prefix, files.folder.startswith(self._out[:-1]))
 
-        def examined() -> Iterator[tuple[bytes, Input]]:
+    def _single_files(self, files: list[str]) -> Iterator[tuple[Input, bool]]:
+        """Named and listed files are relative to the deepest folder that holds them all."""
+        root, folders = None, DiskQueue[str]()
+
+        def finding_root(sources: Iterator[Input]) -> Iterator[Input]:
+            nonlocal root
+            previous_folder = None
+            for source in sources:
+                yield source
+                path = (file := storage.at(source.location)).naming_path()
+                if (folder := path.rpartition("/")[0]) == previous_folder:
+                    continue
+                is_outside = root is None or not path.startswith(root)
+                with suppress(OSError):  # A mistyped path must not change the others' names.
+                    is_input = source.is_explicit or format_by_name(path)
+                    if is_outside and is_input and not file.is_missing():
+                        root = _common_folder([path] if root is None else [root, path])
+                if root is not None and path.startswith(root):
+                    folders.append(previous_folder := folder)
+
+        self._store_unsorted(finding_root(expand_lists(files)))
+        is_in_out = False
+        for folder in folders:
+            self._reserve_folders(f"{_relative(root or '', f'{folder}/')}/")
+            is_in_out = is_in_out or f"{self._resolve(folder)}/".startswith(self._out)
+        return self._sorted(root or "", "", is_in_out, resolve_links=True)
+
+    def _store_unsorted(self, sources: Iterable[Input]) -> None:
+        """A folder's first input waits until all its files are stored, so this does little."""
+        self._index.execute("DELETE FROM unsorted")
+        self._index.executemany("INSERT INTO unsorted VALUES (?, ?, ?)", map(_to_row, sources))
+
+    def _sorted(
+        self, root: str, prefix: str, is_in_out: bool, *, resolve_links: bool = False
+    ) -> Iterator[tuple[Input, bool]]:
+        """Yield the stored inputs. ``is_in_out`` says that some may lie in the output folder."""
+
+        def identify(row: tuple[bytes, bytes, bytes | None]) -> tuple[bytes, Input]:
+            stem, location, details = row
+            source = Input(unpack(location), *(pickle.loads(details) if details else ()))
+            relative = prefix + _relative(root, storage.at(source.location).naming_path())
+            return stem, self._identified(source, relative, resolve_links)
+
+        def identified() -> Iterator[tuple[bytes, Input]]:
             rows = self._index.execute("SELECT * FROM unsorted ORDER BY stem, location, rowid")
-            return storage.map_paths(examine, rows, lambda row: unpack(row[1]))
+            return storage.map_paths(identify, rows, lambda row: unpack(row[1]))
 
-        if near_out:
-            for _, found in examined():
-                if found.format in FORMATS and found.path.startswith(self._out):
-                    self._reserve(found.path.removeprefix(self._out))
-        for _, group in itertools.groupby(examined(), lambda pair: pair[0]):
-            alike = list(filter(self._count, _told_apart([found for _, found in group], root)))
-            yield from [(alike[0], False)] if len(alike) == 1 else _with_rivalry(alike)
+        if is_in_out:
+            for _, source in identified():
+                if source.format in FORMATS and source.path.startswith(self._out):
+                    self._names.reserve(source.path.removeprefix(self._out))
+        for _, group in itertools.groupby(identified(), lambda pair: pair[0]):
+            same_stem = [source for _, source in group]
+            if len(same_stem) > 1:
+                new = filter(self._count_as_input, _with_distinct_urls(same_stem, root))
+                yield from _with_namesakes(list(new))
+            elif self._count_as_input(same_stem[0]):
+                yield same_stem[0], False
 
-    def _count(self, found: Input) -> bool:
-        """Count a file, and say whether it is a new input."""
-        insertion = "INSERT OR IGNORE INTO seen VALUES (?)"
-        is_input = found.format in FORMATS
-        if is_input and not self._index.execute(insertion, (pack(found.path),)).rowcount:
+    def _identified(self, source: Input, relative: str, resolve_links: bool) -> Input:
+        """Fill in a listed file's path, relative path and format."""
+        location, stamp, is_explicit, list_file, list_line, error, *_ = source
+        folder, _, name = location.rpartition("/")
+        if resolve_links and (real_folder := self._resolve(folder or "/")) != folder:
+            location = storage.join(real_folder, name)
+        is_wanted = is_explicit or error  # It is done, or else fails by name.
+        dataset_format = format_by_name(relative) or (FILES if is_wanted else None)
+        if dataset_format is None:
+            kind = NOT_IMAGE
+        elif not error and self._own_outputs.include(location, dataset_format, is_explicit):
+            kind = OWN_OUTPUT
+        elif is_wanted or dataset_format.holds_images(location, self._settings):
+            kind = dataset_format.name
+        else:
+            kind = NOT_IMAGE
+        if is_explicit and relative.lower().endswith(_VIDEO_SUFFIXES):
+            error = "this is a video. Give it to `gpu-saliency video`"
+        path = redact(location)
+        return Input(
+            location, stamp, is_explicit, list_file, list_line, error, path, relative, kind
+        )
+
+    def _count_as_input(self, source: Input) -> bool:
+        """Count a file, and say whether it is an input that has not been listed before."""
+        insertion = "INSERT OR IGNORE INTO listed VALUES (?)"
+        is_input = source.format in FORMATS
+        if is_input and not self._index.execute(insertion, (pack(source.path),)).rowcount:
             return False
-        self.counts[found.format] += 1
+        self.counts[source.format] += 1
         return is_input
 
     def _reserve_folders(self, relative: str) -> None:
+        """Keep outputs from taking the name of a folder, such as "1.png/", that others go into."""
         for folder in itertools.accumulate(relative.split("/")[:-1], storage.join):
-            if folder.lower().endswith(_OUTPUT_SUFFIXES):
-                self._reserve(folder)
-
-    def _examine(self, found: Found, relative: str, resolve: bool) -> Input:
-        location, error = found.location, found.error
-        if resolve and not storage.is_url(location):
-            folder, _, name = location.rpartition("/")
-            location = storage.join(self._resolve(folder or "/"), name)
-        holder = format_by_name(relative) or (FILES if found.named or error else None)
-        if not error and self._is_output(location, found.named):
-            role = OWN_OUTPUT
-        elif holder and (found.named or error or holder.holds_images(location, self._settings)):
-            role = holder.name
-        else:
-            role = NOT_IMAGE
-        if found.named and relative.lower().endswith(_VIDEO_SUFFIXES):
-            error = "this is a video, which `gpu-saliency video` takes"
-        return Input(
-            web.public(location), location, relative, role, found.stamp, found.named, found.list,
-            found.list_line, error,
-        )  # fmt: skip
-
-    def _is_output(self, path: str, named: bool) -> bool:
-        """An output of another run is an input if the user named it."""
-        folder, _, name = path.rpartition("/")
-        if web.is_web(path) or not (name.endswith(_OUTPUT_SUFFIXES) or named):
-            return False
-        folder = self._resolve(folder or "/")
-        inside = storage.join(folder, "").startswith(self._out)
-        if is_manifest_name(name):
-            return inside
-        # Opening every picture of a large dataset would take long. Few lie near a manifest, and
-        # of those that are not PNGs, only crops can be outputs.
-        possible = not name.endswith((".jpg", ".webp")) or ".crop_" in name
-        near = possible and (inside or (not named and self._near_manifest(folder)))
-        return near and read_mark(path) is not None
-
-    def _look_for_manifest(self, folder: str) -> bool:
-        if storage.is_url(folder):
-            return False
-        with suppress(OSError):
-            if any(map(is_manifest_name, storage.names_in(folder))):
-                return True
-        parent = posixpath.dirname(folder)
-        return parent != folder and self._near_manifest(parent)
+            if any(one.is_named_like_output(folder.lower()) for one in FORMATS.values()):
+                self._names.reserve(folder)
 
 
-def _told_apart(alike: list[Input], root: str) -> Iterator[Input]:
+def _to_row(source: Input) -> tuple[bytes, bytes, bytes | None]:
+    """Files that could want the same output name get the same first column."""
+    folder, _, name = storage.at(source.location).naming_path().rpartition("/")
+    stem = name.rpartition(".")[0] or name
+    if "." in stem and (dataset_format := format_by_name(name)):
+        stem = dataset_format.stem(name)  # The extension may have two parts, as ".tar.gz" does.
+    details = None if source[1:] == _NO_DETAILS else pickle.dumps(source[1:])
+    return fold(f"{folder}/{stem}"), pack(source.location), details
+
+
+def _with_distinct_urls(sources: list[Input], root: str) -> Iterator[Input]:
     """URLs that differ only in their signatures are one input, unless they give different files."""
-    spellings: dict[str, set[str]] = {}
-    for one in alike:
-        if web.is_web(one.path):
-            spellings.setdefault(one.path, set()).add(one.location)
-    several = {path for path, urls in spellings.items() if len(urls) > 1 and _differ(urls)}
-    for one in alike:
-        if one.path in several:
-            path = web.public_with_signature(one.location)
-            one = one._replace(path=path, relative=_below(root, web.file_name(path)))
-        yield one
+    urls_by_path: dict[str, set[str]] = {}
+    for source in sources:
+        urls_by_path.setdefault(source.path, set()).add(source.location)
+    distinct = {path for path, urls in urls_by_path.items() if len(urls) > 1 and _differ(urls)}
+    for source in sources:
+        if source.path in distinct:
+            path = redact_with_whole_query(source.location)
+            source = source._replace(path=path, relative=_relative(root, as_file_path(path)))
+        yield source
 
 
 def _differ(urls: set[str]) -> bool:
     checksums = set()
     for url in urls:
         with suppress(OSError):  # One of them may have expired.
-            checksums.add(checksum(storage.read_bytes(url, CHECKSUM_BYTES)))
+            checksums.add(checksum(storage.at(url).blocks()))
         if len(checksums) > 1:
             return True
     return False
 
 
-def _with_rivalry(alike: list[Input]) -> Iterator[tuple[Input, bool]]:
+def _with_namesakes(sources: list[Input]) -> Iterator[tuple[Input, bool]]:
     """A mistyped path must not change the name of the file that was meant, so it comes last."""
 
-    def stem(one: Input) -> tuple[str, bytes]:
-        return one.format, fold(FORMATS[one.format].stem(one.relative))
+    def stem(source: Input) -> tuple[str, bytes]:
+        return source.format, fold(FORMATS[source.format].stem(source.relative))
 
-    real: list[Input] = []
+    present: list[Input] = []
     missing: list[Input] = []
-    for one in alike:
-        (real if storage.is_url(one.path) or storage.exists(one.path) else missing).append(one)
-    counts = Counter(map(stem, real))
-    return ((one, counts[stem(one)] > 1) for one in real + missing)
+    for source in sources:
+        file = storage.at(source.path)
+        (present if file.is_remote or file.exists() else missing).append(source)
+    counts = Counter(map(stem, present))
+    return ((source, counts[stem(source)] > 1) for source in present + missing)
 
 
-def _to_row(found: Found) -> tuple[bytes, bytes, bytes | None]:
-    """Files that could want the same name get the same first column."""
-    rest = found[1:]
-    folder, _, name = as_file(found.location).rpartition("/")
-    stem = fold(f"{folder}/{name.rpartition('.')[0] or name}").removesuffix(b".tar")
-    return stem, pack(found.location), None if rest == _PLAIN else pickle.dumps(rest)
-
-
-def _subfolders(folders: Iterable[str]) -> dict[str, str]:
-    """Several folders get their own names, and as much of their paths as tells them apart."""
+def _output_prefixes(folders: Iterable[str]) -> dict[str, str]:
+    """If there are several folders, each gets as much of its path's end as tells it apart."""
     namesakes: dict[bytes, dict[str, str]] = {}
     for folder in folders:
-        namesakes.setdefault(fold(posixpath.basename(folder)), {})[folder] = web.public(folder)
-    subfolders: dict[str, str] = {}
+        namesakes.setdefault(fold(posixpath.basename(folder)), {})[folder] = redact(folder)
+    prefixes: dict[str, str] = {}
     for group in namesakes.values():
         root = _common_folder(list(group.values()))
-        subfolders |= {f: f"{_below(root, shown)}/".lstrip("/") for f, shown in group.items()}
-    return subfolders if len(subfolders) > 1 else dict.fromkeys(subfolders, "")
+        prefixes |= {f: f"{_relative(root, shown)}/".lstrip("/") for f, shown in group.items()}
+    return prefixes if len(prefixes) > 1 else dict.fromkeys(prefixes, "")
 
 
 def _common_folder(paths: list[str]) -> str:
@@ -250,7 +236,7 @@ def _common_folder(paths: list[str]) -> str:
     return "".join(posixpath.commonprefix(paths).rpartition("/")[:2])
 
 
-def _below(root: str, path: str) -> str:
+def _relative(root: str, path: str) -> str:
     """Return a path relative to ``root``. An object's key can hold "..", which is left out."""
     parts = path.removeprefix(root).split("/")
     return "/".join(part for part in parts if part not in ("", ".", ".."))

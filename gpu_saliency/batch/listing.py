@@ -9,62 +9,56 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from gpu_saliency.io import storage, web
-from gpu_saliency.io.storage import Stamp
+from gpu_saliency.datasets.jobs import Input
+from gpu_saliency.io import storage
+from gpu_saliency.io.urls import redact
 
 WILDCARD = re.compile(r"[*?[]")
+# The name of a run's folder for unfinished files, which is never listed.
 STAGING = re.compile(r"\.partial(-\d+-of-\d+)?\.[0-9a-f]{16}")
 
 _BRACES = re.compile(r"\{([0-9]{1,12}\.\.[0-9]{1,12}|[^{}]*,[^{}]*)\}")
 _MOST_EXPANDED = 1_000_000
 _COLUMN_TITLE = re.compile(r"((file|image|img)[ _-]?)?(file|image|path|name|url|uri|link)s?", re.I)
 
-# What is left of each glob, a level of folders at a time. An empty one takes everything.
+# Globs, each split at its slashes, without the parts that the folders above have matched. A glob
+# with no part left matches everything below.
 Patterns = frozenset[tuple[str, ...]]
 EVERYTHING: Patterns = frozenset([()])
 
 
-class Found(NamedTuple):
-    location: str
-    stamp: Stamp | None = None
-    named: bool = False
-    list: str | None = None
-    list_line: int | None = None
-    error: str | None = None
-
-
 class Listing:
-    """One folder's files. Its `subfolders` are known once those have been gone through."""
+    """The matching files of one folder. Iterating over them fills in `subfolders`."""
 
     def __init__(self, folder: str, patterns: Patterns) -> None:
         self.folder, self._patterns = folder, patterns
         self.subfolders: dict[str, Patterns] = {}
 
-    def __iter__(self) -> Iterator[Found]:
+    def __iter__(self) -> Iterator[Input]:
         start, takes_all = storage.join(self.folder, ""), () in self._patterns
         try:
-            for name, is_folder, stamp in storage.entries(self.folder):
+            for name, is_folder, stamp in storage.at(self.folder).entries():
                 rest = EVERYTHING if takes_all else _after(self._patterns, name)
-                # Such a link stands for a folder, as a rule on a disk that is not mounted.
-                is_folder = is_folder or ("." not in name and storage.is_broken_link(start + name))
+                # A broken link without an extension usually leads to a folder on an unmounted disk.
+                # Taken for a folder, it is reported, and not skipped as a file that is no image.
+                is_folder = is_folder or ("." not in name and _is_broken_link(start + name))
                 if not is_folder and () in rest:
-                    yield Found(start + name, stamp)
+                    yield Input(start + name, stamp)
                 elif is_folder and rest and not STAGING.fullmatch(name):
                     self.subfolders[name] = rest
         except OSError as error:
-            yield Found(start, error=f"cannot list the folder: {storage.cause(error)}")
+            yield Input(start, error=f"cannot list the folder: {storage.cause(error)}")
 
 
 def walk(
     folder: str, patterns: Patterns = EVERYTHING, ancestors: tuple[str, ...] = ()
 ) -> Iterator[Listing]:
-    """Yield the folders in an order that every machine agrees on. Go through each in its turn.
+    """Yield the folders in an order that every machine agrees on. Exhaust each before the next.
 
     Links are followed, unless they lead in a circle.
     """
-    real = storage.resolve(folder)
+    real = storage.at(folder).resolve()
     if any(f"{ancestor}/".startswith(storage.join(real, "")) for ancestor in ancestors):
         return
     yield (listing := Listing(folder, patterns))
@@ -72,20 +66,25 @@ def walk(
         yield from walk(storage.join(folder, name), rest, (*ancestors, real))
 
 
+def _is_broken_link(path: str) -> bool:
+    return (place := storage.at(path)).is_link() and place.stamp() is None
+
+
 def _after(patterns: Patterns, path: str) -> Patterns:
+    """Return what is left of the globs once they have matched a relative path."""
     for name in filter(None, path.split("/")):
-        patterns = frozenset(rest for pattern in patterns for rest in _rests(pattern, name))
+        patterns = frozenset(rest for pattern in patterns for rest in _remainders(pattern, name))
     return patterns
 
 
-def _rests(pattern: tuple[str, ...], name: str) -> Iterator[tuple[str, ...]]:
-    """As in a shell, a wildcard does not match a leading dot."""
-    visible = not name.startswith(".")
+def _remainders(pattern: tuple[str, ...], name: str) -> Iterator[tuple[str, ...]]:
+    """Yield what may be left of one glob after a name, or nothing if it does not match."""
+    visible = not name.startswith(".")  # As in a shell, no wildcard matches a leading dot.
     if not pattern:
         yield ()
     elif pattern[0] == "**":
         yield from [pattern] * visible
-        yield from _rests(pattern[1:], name)
+        yield from _remainders(pattern[1:], name)
     elif (visible or pattern[0].startswith(".")) and fnmatch.fnmatchcase(name, pattern[0]):
         yield pattern[1:]
 
@@ -93,7 +92,7 @@ def _rests(pattern: tuple[str, ...], name: str) -> Iterator[tuple[str, ...]]:
 def split_glob(path: str) -> tuple[str, Patterns]:
     """Split before the first wildcard that is not part of a real folder's name."""
     folder = posixpath.dirname(path)
-    while WILDCARD.search(folder) and not storage.is_folder(folder):
+    while WILDCARD.search(folder) and not storage.at(folder).is_folder():
         folder = posixpath.dirname(folder)
     return folder, frozenset([tuple(path[len(folder) :].lstrip("/").split("/"))])
 
@@ -106,13 +105,13 @@ def expand_braces(text: str) -> Iterator[str]:
     >>> list(expand_braces("{a,b}-{09..10}.tar"))
     ['a-09.tar', 'a-10.tar', 'b-09.tar', 'b-10.tar']
     """
-    address, mark, query = text.partition("?") if web.is_web(text) else (text, "", "")
+    address, query = storage.at(text).split_query()
     parts = _BRACES.split(address)
     choices = [_choices(part) if number % 2 else ([part], 0) for number, part in enumerate(parts)]
     if math.prod(len(values) for values, _ in choices) > _MOST_EXPANDED:
-        raise ValueError(f"{web.public(text)} names more than {_MOST_EXPANDED:,} files.")
+        raise ValueError(f"{redact(text)} names more than {_MOST_EXPANDED:,} files.")
     spelled = ([str(value).zfill(width) for value in values] for values, width in choices)
-    return ("".join(chosen) + mark + query for chosen in itertools.product(*spelled))
+    return ("".join(chosen) + query for chosen in itertools.product(*spelled))
 
 
 def _choices(inside: str) -> tuple[Sequence[int | str], int]:
@@ -126,10 +125,10 @@ def _choices(inside: str) -> tuple[Sequence[int | str], int]:
     return range(first, last + step, step), max(map(len, ends)) * padded
 
 
-def spelled_out(text: str) -> Iterator[str]:
+def absolute_paths(text: str) -> Iterator[str]:
     """Yield absolute paths. Braces are expanded, unless a file really has them in its name."""
     path = storage.absolute(text)
-    if not _BRACES.search(text) or (not web.is_web(path) and _has_real_braces(path)):
+    if not _BRACES.search(text) or _has_real_braces(path):
         return iter([path])
     return map(storage.absolute, expand_braces(text))
 
@@ -137,33 +136,37 @@ def spelled_out(text: str) -> Iterator[str]:
 def _has_real_braces(path: str) -> bool:
     """Say whether the path exists as far as its last braces."""
     start, braces, rest = path.rpartition("}")
-    return storage.exists(start + braces + rest.partition("/")[0])
+    return storage.at(start + braces + rest.partition("/")[0]).exists()
 
 
 def listed_paths(file: str) -> Iterator[tuple[int, str]]:
     """Yield a list's paths with the numbers of their lines.
 
-    Relative paths start beside the list or in the working directory: the first found decides.
+    Relative paths start in the list's folder or in the working directory. The first path that is
+    found in one of the two decides for all.
     """
-    places = (posixpath.dirname(file.partition("?")[0] if web.is_web(file) else file), os.getcwd())
-    base, is_first = places[0] if web.is_web(file) else None, True
+    bases = posixpath.dirname(storage.at(file).split_query()[0]), os.getcwd()
+    base, is_first = None, True
     for number, line in _read_list(file):
-        path = os.fsdecode(line.encode("utf-8", "surrogateescape"))  # Right in any locale.
-        if storage.is_url(line):
+        path = os.fsdecode(line.encode("utf-8", "surrogateescape"))  # in any locale
+        if storage.at(line).is_remote:
             path = line
         elif not (os.path.isabs(path) or path.startswith("~/")):
-            start = next(expand_braces(path))
-            base = base or next((p for p in places if storage.exists(storage.join(p, start))), None)
-            path = storage.join(base or places[0], path)
+            base = base or _base_that_holds(next(expand_braces(path)), bases)
+            path = storage.join(base or bases[0], path)
         is_title = is_first and _COLUMN_TITLE.fullmatch(line)
-        if not is_title or (not web.is_web(path) and storage.exists(path)):
-            yield from ((number, spelled) for spelled in spelled_out(path))
+        if not is_title or storage.at(path).exists():
+            yield from ((number, spelled) for spelled in absolute_paths(path))
         is_first = False
+
+
+def _base_that_holds(path: str, bases: Sequence[str]) -> str | None:
+    return next((b for b in bases if not storage.at(storage.join(b, path)).is_missing()), None)
 
 
 def _read_list(path: str) -> Iterator[tuple[int, str]]:
     try:
-        with storage.open_local(path) as (file, _):
+        with storage.at(path).open_local() as file:
             encoding = json.detect_encoding(file.read(4))  # By its byte order mark, or else UTF-8.
             file.seek(0)
             with io.TextIOWrapper(file, encoding, errors="surrogateescape") as text:
@@ -172,4 +175,4 @@ def _read_list(path: str) -> Iterator[tuple[int, str]]:
                         quoted = line[0] == line[-1] and line[0] in "\"'"
                         yield number, line[1:-1] if quoted and len(line) > 2 else line
     except OSError as error:
-        raise OSError(f"Cannot read {web.public(path)}: {storage.cause(error)}.") from error
+        raise OSError(f"Cannot read {redact(path)}: {storage.cause(error)}.") from error

@@ -1,4 +1,4 @@
-"""From encoded images to what was found in them and their encoded pictures. It writes no file."""
+"""Decodes images, runs the method on them, and encodes their pictures. It writes no file."""
 
 import functools
 import threading
@@ -6,73 +6,64 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import NamedTuple, cast
+from typing import cast
 
 from gpu_saliency.backends import get_backend
-from gpu_saliency.batch.formats.base import Content, Pictures
-from gpu_saliency.batch.jobs import SOURCE, Outcome
-from gpu_saliency.batch.settings import Settings
 from gpu_saliency.core.samples import Sample
+from gpu_saliency.datasets.jobs import SOURCE, Content, Job, Outcome, RunConfig
 from gpu_saliency.engine.loading import ReadOptions, batches, load
 from gpu_saliency.io.images import ImageError
-from gpu_saliency.io.manifest import ObjectFields
-from gpu_saliency.io.marks import Mark
+from gpu_saliency.io.manifest.fields import ObjectFields
 from gpu_saliency.results import products
 from gpu_saliency.results.result import Result, results_of
 
-
-class Order(NamedTuple):
-    images: list[tuple[Content, tuple[str, ...], Mark]]  # each with the kinds to make of it
-    settings: Settings
-    max_pixels: int
+Chunk = list[tuple[Content, Job]]
+StageSeconds = dict[str, float]
 
 
-class Rendered(NamedTuple):
-    images: list[tuple[Outcome, Pictures]]
-    seconds: dict[str, float]  # in each stage
-
-
-def render(order: Order, backend: str, cores: int | None = None) -> Rendered:
-    """At most ``cores`` of this process's threads do this at once."""
-    chosen, settings = get_backend(backend), order.settings
-    rendered = Rendered([], defaultdict(float))
+def render(
+    chunk: Chunk, config: RunConfig, backend: str, cores: int | None = None
+) -> tuple[list[Outcome], StageSeconds]:
+    """Return each image's outcome. At most ``cores`` of this process's threads do this at once."""
+    chosen, settings = get_backend(backend), config.settings
+    outcomes: list[Outcome] = []
+    seconds: StageSeconds = defaultdict(float)
 
     @contextmanager
     def timed(stage: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        rendered.seconds[stage] += time.perf_counter() - start
+        seconds[stage] += time.perf_counter() - start
 
-    def decode(content: Content, kinds: tuple[str, ...]) -> Sample:
+    def decode(content: Content, job: Job) -> Sample:
         if isinstance(content, ImageError):
             return Sample(None, error=content)
-        options = _read_options(settings.max_size, settings.exif, order.max_pixels, kinds)
+        options = _read_options(settings.max_size, settings.exif, config.max_pixels, job.kinds)
         with timed("decoding"):
             return load(content, None, options)
 
-    maps = "uint8" if any(_pictures(kinds) for _, kinds, _ in order.images) else None
-    # On a GPU, one thread more keeps the cores busy while another waits for the device.
-    with _shared_gate(cores + chosen.on_gpu) if cores else nullcontext():
-        # A CPU gains from batches too, as each stage stays in cache.
-        for batch in batches(
-            (decode(content, kinds) for content, kinds, _ in order.images), chosen
-        ):
+    map_dtype = "uint8" if any(_picture_kinds(job.kinds) for _, job in chunk) else None
+    # On a GPU, one extra thread keeps the cores busy while another waits for the device.
+    with _semaphore(cores + chosen.on_gpu) if cores else nullcontext():
+        # Batches are faster on a CPU too, because each stage's code and tables stay in the cache.
+        for batch in batches((decode(content, job) for content, job in chunk), chosen):
             with timed("computing"):
-                results = results_of(batch, settings.method, chosen, maps)
+                results = results_of(batch, settings.method, chosen, map_dtype)
             with timed("encoding"):
                 for result in results:
-                    _, kinds, mark = order.images[len(rendered.images)]
-                    rendered.images.append(_encode(result, kinds, str(mark)))
-    return rendered
+                    _, job = chunk[len(outcomes)]
+                    outcomes.append(_outcome(result, job.kinds, str(config.mark(job))))
+    return outcomes, seconds
 
 
 @functools.cache
-def _shared_gate(cores: int) -> threading.Semaphore:
-    return threading.Semaphore(cores)
+def _semaphore(count: int) -> threading.Semaphore:
+    """Return the same semaphore to all the tasks of this process."""
+    return threading.Semaphore(count)
 
 
 @functools.cache
-def _pictures(kinds: tuple[str, ...]) -> tuple[str, ...]:
+def _picture_kinds(kinds: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(kind for kind in kinds if kind != SOURCE)
 
 
@@ -80,18 +71,19 @@ def _pictures(kinds: tuple[str, ...]) -> tuple[str, ...]:
 def _read_options(
     max_size: int | None, exif: bool, max_pixels: int, kinds: tuple[str, ...]
 ) -> ReadOptions:
-    # A copy of the source has its own size, which the boxes beside it must fit.
-    least = None if SOURCE in kinds else products.least_size(kinds)
-    return ReadOptions(max_size=max_size, exif=exif, max_pixels=max_pixels, min_size=least)
+    # If only small crops are saved, a JPEG may be decoded at a reduced size. Not so beside a copy
+    # of the source, whose pixels the boxes have to refer to.
+    min_size = None if SOURCE in kinds else products.least_size(kinds)
+    return ReadOptions(max_size=max_size, exif=exif, max_pixels=max_pixels, min_size=min_size)
 
 
-def _encode(result: Result, kinds: tuple[str, ...], mark: str) -> tuple[Outcome, Pictures]:
+def _outcome(result: Result, kinds: tuple[str, ...], mark: str) -> Outcome:
     if result.error:
-        return Outcome(str(result.error)), {}
+        return Outcome(str(result.error))
     try:
-        pictures = {kind: products.encode(kind, result, mark) for kind in _pictures(kinds)}
+        pictures = {kind: products.encode(kind, result, mark) for kind in _picture_kinds(kinds)}
     except (MemoryError, ValueError) as error:
-        return Outcome(f"cannot make its pictures: {str(error) or 'out of memory'}"), {}
+        return Outcome(f"cannot make its pictures: {str(error) or 'out of memory'}")
     height, width, _ = result.sample.pixels.shape
     objects = tuple(cast(ObjectFields, vars(found)) for found in result.objects)
-    return Outcome(None, (width, height), result.full_size, result.confidence, objects), pictures
+    return Outcome(None, (width, height), result.full_size, result.confidence, objects, pictures)

@@ -1,35 +1,34 @@
-"""A dataset run, from arguments to manifest. Only this process writes its manifest."""
+"""A dataset run, from its arguments to its manifest. Only this process writes the manifest."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 
 from gpu_saliency.backends.contract import COMPILING
 from gpu_saliency.batch.backlog import Backlog
-from gpu_saliency.batch.cluster import ClusterPool
-from gpu_saliency.batch.dispatch import Dispatcher, Pool, Summary
+from gpu_saliency.batch.dispatch import Dispatcher, Pool
+from gpu_saliency.batch.errors import FATAL_ERRORS, RunStoppedError, TaskLostError
 from gpu_saliency.batch.folder import open_folder
-from gpu_saliency.batch.inputs import NOT_IMAGE, OWN_OUTPUT
-from gpu_saliency.batch.jobs import FATAL_ERRORS, SOURCE, Task, TaskLostError
-from gpu_saliency.batch.lines import LineMaker
+from gpu_saliency.batch.history import History
+from gpu_saliency.batch.inputs import NOT_IMAGE, OWN_OUTPUT, Inputs
 from gpu_saliency.batch.moves import Moves
-from gpu_saliency.batch.plan import Planner, in_order
-from gpu_saliency.batch.records import Records
-from gpu_saliency.batch.settings import Settings
-from gpu_saliency.batch.work import chunk_images
-from gpu_saliency.batch.workers import LocalPool
-from gpu_saliency.io import manifest, storage
+from gpu_saliency.batch.names import Names
+from gpu_saliency.batch.pipeline import images_per_chunk
+from gpu_saliency.batch.plan import Planner
+from gpu_saliency.batch.pools.cluster import ClusterPool
+from gpu_saliency.batch.pools.local import LocalPool
+from gpu_saliency.batch.recorder import Recorder
+from gpu_saliency.batch.resume import ExistingOutputs, sorted_kinds
+from gpu_saliency.batch.summary import RunSummary
+from gpu_saliency.datasets.jobs import SOURCE, RunConfig
+from gpu_saliency.datasets.settings import Settings
+from gpu_saliency.io import storage
 from gpu_saliency.io.images import MAX_PIXELS, check_max_size
-from gpu_saliency.io.manifest import SettingsFields
-from gpu_saliency.io.scratch import open_index
+from gpu_saliency.io.manifest import manifest_files
+from gpu_saliency.io.manifest.fields import SettingsFields
+from gpu_saliency.io.temporary_index import open_index
 from gpu_saliency.results import products
 
-__all__ = ["FETCHING", "RunStoppedError", "Settings", "Summary", "run"]
-
 FETCHING = "Finding the model"
-
-
-class RunStoppedError(RuntimeError):
-    """A run could not go on. What it recorded is kept, and a rerun does the rest."""
 
 
 def run(
@@ -45,9 +44,9 @@ def run(
     shard: tuple[int, int] = (0, 1),
     overwrite: bool = False,
     max_pixels: int = MAX_PIXELS,
-    on_update: Callable[[Summary], None] = lambda summary: None,
+    on_update: Callable[[RunSummary], None] = lambda summary: None,
     on_failure: Callable[[str, str], None] = lambda name, error: None,
-) -> Summary:
+) -> RunSummary:
     """Do what ``gpu-saliency run`` does, with the same options.
 
     ``settings`` may be a function of those that the output folder has recorded, if any.
@@ -63,77 +62,80 @@ def run(
     ...     run([folder], f"{folder}/out", Settings(gs.Fasa()), backends=["numpy"]).done
     1
     """
-    kinds = _check_kinds(set(save), crops)
+    kinds = _checked_kinds(set(save), crops)
     if not out:
         raise ValueError("The output folder's path is empty.")
-    out = storage.resolve(storage.absolute(out))
-    summary = Summary()
+    out = storage.at(storage.absolute(out)).resolve()
+    summary = RunSummary()
 
-    def wait_for(what: str) -> None:
-        summary.waiting_for = what
+    def announce(step: str) -> None:
+        summary.waiting_for = step
         on_update(summary)
 
-    with ExitStack() as stack:
-        indexing = stack.enter_context(ExitStack())
-        index = indexing.enter_context(open_index())
-        if files := manifest.manifest_files(out):
-            wait_for("Reading the manifest")
-        records = Records(index, manifest.parse_lines(files))
+    with ExitStack() as cleanup:
+        # Read what earlier runs have recorded, and settle this run's settings.
+        index_cleanup = cleanup.enter_context(ExitStack())
+        index = index_cleanup.enter_context(open_index())
+        if manifests := manifest_files(out):
+            announce("Reading the manifest")
+        history = History(index, manifests)
         if not isinstance(settings, Settings):
-            settings = settings(records.newest and records.settings[records.newest.settings])
+            settings = settings(history.newest_settings)
         check_max_size(settings.max_size)
         if settings.method.has_network and not cluster:
-            wait_for(FETCHING)
+            announce(FETCHING)
             settings.method.prepare()
         summary.method = settings.recorded["method"]
-        task = Task([], settings, out, "", overwrite, max_pixels)
-        planner = Planner(index, inputs, records, task, kinds)
+        config = RunConfig(settings, out, overwrite, max_pixels)
+        outputs = ExistingOutputs(history, config)
 
-        wait_for("Waiting for the cluster" if cluster else "Starting the backend")
+        # Start the workers, and meanwhile list the inputs and plan the jobs on a thread.
+        announce("Waiting for the cluster" if cluster else "Starting the backend")
         pool: Pool = (
             ClusterPool(cluster, backends[0], settings.method)
             if cluster
             else LocalPool(backends, workers, settings.method)
         )
-        stack.callback(pool.close)
-        backlog = Backlog(planner, indexing.pop_all(), shard, storage.is_url(out))
-        stack.callback(backlog.close)
-        probe = pool.start()
-        wait_for("Listing the inputs")
-        backlog.wait()
-        folder = stack.enter_context(closing(open_folder(task, shard, planner.akin)))
-        stack.callback(pool.close)  # Workers have to stop before their staging folder goes.
-        lines = LineMaker(settings, records.newest_time)
-        dispatcher = Dispatcher(
-            pool, backlog, task._replace(staging=folder.staging), chunk_images(probe.on_gpu),
-            folder, lines, summary, on_update, on_failure,
-        )  # fmt: skip
-        if probe.must_compile and len(backlog):
-            wait_for(COMPILING)
+        cleanup.callback(pool.close)
+        names = Names(index, history.names())
+        listed = Inputs(index, inputs, config, names)
+        moves = Moves(index, history, listed, config)
+        jobs = Planner(listed, history, names, moves, outputs, summary).jobs(kinds, *shard)
+        start_early = not outputs.are_conflicts_likely()
+        backlog = Backlog(jobs, index_cleanup.pop_all(), start_early=start_early)
+        cleanup.callback(backlog.close)
+        backend = pool.start()
+        announce("Listing the inputs")
+        backlog.wait_for_start()
+
+        # Nothing has been written so far. Lock the output folder.
+        folder = cleanup.enter_context(closing(open_folder(config, shard, outputs.continued)))
+        cleanup.callback(pool.close)  # The workers must stop before their staging folder goes.
+        config = config._replace(staging=folder.staging)
+        if backend.must_compile and len(backlog):
+            announce(COMPILING)
             pool.warm_up()
         summary.waiting_for = None
+
+        # Do the jobs and record them, and then record the finished inputs that have moved.
+        files_per_task = images_per_chunk(backend.on_gpu)
+        dispatcher = Dispatcher(pool, backlog, config, files_per_task, summary, on_update)
+        recorder = Recorder(folder, config, history.newest_time, summary, on_failure)
         try:
-            with stack.pop_all():  # Closing saves the last lines, which can fail too.
-                dispatcher.run()
-                dispatcher.append(_moved_lines(planner.moves, out, lines))
+            with cleanup.pop_all():  # Closing the folder saves the last lines, which can fail too.
+                for reports in dispatcher.reports():
+                    recorder.record(reports)
+                recorder.record_again(moves.updated_lines())
         except (*FATAL_ERRORS, OSError, TaskLostError, ValueError) as error:
             raise RunStoppedError(error) from error
-    summary.not_images += planner.inputs.counts[NOT_IMAGE]
-    summary.own_outputs = planner.inputs.counts[OWN_OUTPUT]
-    summary.already_done, summary.older = planner.already_done, planner.older
-    summary.moved, summary.collided = planner.moved, planner.collided
+    summary.not_images += listed.counts[NOT_IMAGE]
+    summary.own_outputs = listed.counts[OWN_OUTPUT]
     return summary
 
 
-def _check_kinds(kinds: set[str], crops: Sequence[products.Crop]) -> tuple[str, ...]:
+def _checked_kinds(kinds: set[str], crops: Sequence[products.Crop]) -> tuple[str, ...]:
     if unknown := kinds.difference(known := (*products.KINDS, SOURCE)):
         raise ValueError(
             f"Cannot save {min(unknown)!r}. Choose from {','.join(known)}, or give none alone."
         )
-    return in_order({*products.keys_of(kinds - {SOURCE}, crops), *(kinds & {SOURCE})})
-
-
-def _moved_lines(moves: Moves, out: str, lines: LineMaker) -> Iterator[bytes]:
-    for line in manifest.iter_manifest(out) if moves.has_new_places else ():
-        if found := moves.new_place(manifest.input_file(line)):
-            yield lines.moved(line, found)
+    return sorted_kinds({*products.keys_of(kinds - {SOURCE}, crops), *(kinds & {SOURCE})})

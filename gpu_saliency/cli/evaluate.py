@@ -56,7 +56,7 @@ def evaluate(
 ) -> None:
     """Score saliency maps against ground-truth masks, paired by relative path and stem."""
     from gpu_saliency.cli.progress import Display
-    from gpu_saliency.io.web import public
+    from gpu_saliency.io.urls import redact
     from gpu_saliency.metrics.folders import checked_root, list_folder
     from gpu_saliency.metrics.pairing import open_maps
     from gpu_saliency.metrics.plot import plot_curves
@@ -68,7 +68,7 @@ def evaluate(
         if plot is not None:
             _check_plot_path(plot, [*roots, truth.root], truth)
         folders = [open_maps(root, truth) for root in roots]
-        totals = {public(root): Totals() for root in roots}
+        totals = {redact(root): Totals() for root in roots}
         count, left_out = len(truth.files), 0
         rows = score_folders(folders, truth, quick=quick, resize=resize, processes=cpu_threads())
         with _per_image_table(per_image, [*totals]) as record, Display("image", count) as display:
@@ -106,7 +106,7 @@ def _check_plot_path(plot: Path, roots: list[str], truth: "Folder") -> None:
     if plot.exists() and any(
         plot.samefile(Path(root, name))
         for root in roots
-        if not storage.is_url(root)
+        if not storage.at(root).is_remote
         for name in walk(root)
         if stem(name) in truth.files or stem(stem(name)) in truth.files
     ):
@@ -116,7 +116,7 @@ def _check_plot_path(plot: Path, roots: list[str], truth: "Folder") -> None:
 @contextmanager
 def _per_image_table(path: Path | None, names: list[str]) -> Iterator[Callable[["Row"], None]]:
     """Give what records a row. The file gets its name once it is whole."""
-    from gpu_saliency.io.storage import Draft
+    from gpu_saliency.io import storage
     from gpu_saliency.metrics.scores import AVERAGED
 
     if path is None:
@@ -134,7 +134,7 @@ def _per_image_table(path: Path | None, names: list[str]) -> Iterator[Callable[[
                 table.writerow(cells | {"max_f": outcome.f_curve.max()} | outcome.averaged())
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with Draft(str(path), str(path.parent)) as draft:
+    with storage.at(str(path)).draft() as draft:
         # Excel needs the byte-order mark to read UTF-8.
         text = codecs.getwriter("utf-8-sig")(draft.file, "backslashreplace")
         table = csv.DictWriter(text, ["mask", "maps", "max_f", *AVERAGED, "error"])

@@ -20,7 +20,7 @@ def export(
         typer.Option(metavar="0..1", help="Leave out the images whose confidence is lower."),
     ] = None,
     relative_to: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="Name the inputs from this folder on.")
+        str | None, typer.Option(metavar="FOLDER", help="Give the inputs' paths relative to this.")
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
 ) -> None:
@@ -28,16 +28,16 @@ def export(
     import itertools
 
     from gpu_saliency.batch import export as exporting
-    from gpu_saliency.batch.export.records import Record
+    from gpu_saliency.batch.export.masks import ExportedImage
     from gpu_saliency.cli.progress import Display, count
-    from gpu_saliency.io import web
+    from gpu_saliency.io.urls import redact
 
     display, numbers = Display("image"), itertools.count(1)
 
-    def show(record: Record) -> None:
+    def show(image: ExportedImage) -> None:
         display.update(next(numbers))
-        if record.problem:
-            display.say(f"No mask for {record.name}: {record.problem}")
+        if image.problem:
+            display.say(f"No mask for {image.name}: {image.problem}")
 
     with refusals(), display:
         summary = exporting.export(
@@ -46,14 +46,14 @@ def export(
             min_confidence=min_confidence,
             relative_to=relative_to,
             overwrite=overwrite,
-            on_record=show,
+            on_image=show,
         )
     notes = [
         (summary.lost_masks, "without their masks"),
-        (summary.unsure, f"left out for a confidence under {min_confidence}"),
+        (summary.low_confidence, f"left out for a confidence under {min_confidence}"),
         (summary.failed, "left out that failed in the run"),
     ]
     parts = [f"{number:,} {text}" for number, text in notes if number]
-    say(", ".join([f"Wrote {count(summary.written, 'image')} to {web.public(out)}", *parts]))
+    say(", ".join([f"Wrote {count(summary.written, 'image')} to {redact(out)}", *parts]))
     if summary.lost_masks:
         raise typer.Exit(SOME_FAILED)

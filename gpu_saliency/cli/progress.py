@@ -17,7 +17,7 @@ _LINE_SECONDS = 10
 
 
 class Display:
-    """Shows how many things, such as "frame"s, are done. ``total`` is their number, if known."""
+    """Counts finished items, which ``noun`` names. ``total`` is their number, if it is known."""
 
     def __init__(self, noun: str, total: int | None = None) -> None:
         self._noun, self._total = noun, total
@@ -46,7 +46,7 @@ class Display:
     def wait(self, reason: str, *, has_own_bar: bool = False) -> None:
         """Say what is being waited for. The rate counts from the last such call.
 
-        A wait that ``has_own_bar`` gets the terminal until the next one.
+        With ``has_own_bar``, such as a download's, this bar is hidden until the next call.
         """
         self._started = self._last_line = time.monotonic()
         if reason == self._reason:
@@ -61,18 +61,18 @@ class Display:
             say(reason)
 
     def update(self, done: int, fraction: float | None = None) -> None:
-        """Give ``fraction`` where the share of the work is not ``done / total``."""
+        """Show the count. Give ``fraction`` if the finished share is not ``done / total``."""
         if fraction is None and self._total:
             fraction = min(1.0, done / self._total)
         now = time.monotonic()
         if self._bar:
             total = None if fraction is None else 1
-            text = self._pace(done, fraction, now)
+            text = self._count_and_rate(done, fraction, now)
             self._bar.update(self._task, description=text, total=total, completed=fraction)
         elif now - self._last_line >= _LINE_SECONDS:
             self._last_line = now
             share = "" if fraction is None else f"{int(100 * fraction)}%: "
-            say(share + self._pace(done, fraction, now))
+            say(share + self._count_and_rate(done, fraction, now))
 
     def track(self, items: Iterable[Item]) -> Iterator[Item]:
         """Count each item as done when the next one is asked for."""
@@ -87,7 +87,7 @@ class Display:
         else:
             say(message)
 
-    def _pace(self, done: int, fraction: float | None, now: float) -> str:
+    def _count_and_rate(self, done: int, fraction: float | None, now: float) -> str:
         parts, seconds = [count(done, self._noun)], now - self._started
         if done and seconds:
             parts.append(f"{done / seconds:,.1f}/s")

@@ -18,8 +18,8 @@ from gpu_saliency.cli.terminal import INTERRUPTED, SOME_FAILED, refusals, say
 from gpu_saliency.methods import DEFAULT_METHOD, METHODS
 
 if TYPE_CHECKING:
-    from gpu_saliency.batch.settings import Settings
-    from gpu_saliency.io.manifest import SettingsFields
+    from gpu_saliency.datasets.settings import Settings
+    from gpu_saliency.io.manifest.fields import SettingsFields
 
 _SHARDS = "Shards and Parquet"
 _SCALE = "Scaling out"
@@ -119,20 +119,22 @@ def run(
 ) -> None:
     """Write a saliency map for each image, and a manifest. A rerun does only what is left."""
     from gpu_saliency.batch import runner
+    from gpu_saliency.batch.errors import RunStoppedError
+    from gpu_saliency.batch.summary import RunSummary
     from gpu_saliency.cli.progress import Display
     from gpu_saliency.cli.run_summary import describe
 
-    display, summary = Display("image"), runner.Summary()
+    display, summary = Display("image"), RunSummary()
     ending = None if member is None else member.lstrip(".").lower()
     given = {"max_size": max_size, "exif": exif, "member": ending, "column": column}
 
-    def show(state: runner.Summary) -> None:
+    def show(state: RunSummary) -> None:
         nonlocal summary
         summary = state
         if state.waiting_for:
             display.wait(state.waiting_for, has_own_bar=state.waiting_for == runner.FETCHING)
         else:
-            display.update(state.done + state.failed + state.underway, state.fraction)
+            display.update(state.done + state.failed + state.unrecorded, state.fraction)
 
     try:
         with refusals(), display:
@@ -157,7 +159,7 @@ def run(
                 on_update=show,
                 on_failure=lambda name, error: display.say(f"Failed: {name}: {error}"),
             )
-    except (KeyboardInterrupt, runner.RunStoppedError) as error:
+    except (KeyboardInterrupt, RunStoppedError) as error:
         interrupted = isinstance(error, KeyboardInterrupt)
         say("Interrupted." if interrupted else f"Error: the run stopped: {error}")
         say(f"Images done: {summary.done:,}. Run the same command again to do the rest.")
@@ -174,21 +176,22 @@ def _settings(
     given: dict[str, Any],
     recorded: "SettingsFields | None",
 ) -> "Settings":
-    """A call that names no method takes from the output folder whatever it leaves open."""
-    from gpu_saliency.batch.settings import Settings, recorded_call
+    """Without --method, each option that is not given is taken from the output folder."""
+    from gpu_saliency.datasets.settings import Settings, recorded_changes
 
     options = {name: value for name, value in given.items() if value is not None}
     if method is not None or recorded is None:
         chosen = parse_method(DEFAULT_METHOD if method is None else method, changes)
         return Settings(chosen, **options)
-    if (call := recorded_call(recorded)) is None:
+    if (earlier_changes := recorded_changes(recorded)) is None:
         raise ValueError(
-            f"The output folder holds results of {recorded['method']}, and no module is imported "
-            f"just because a manifest names it. To go on, give --method {recorded['method']}."
+            f"The output folder holds results of {recorded['method']}. For safety, a manifest "
+            f"alone never makes a module be imported. To go on, give --method {recorded['method']}."
         )
-    earlier = [f"{name}={json.dumps(value)}" for name, value in call[1].items()]
+    earlier = [f"{name}={json.dumps(value)}" for name, value in earlier_changes.items()]
     earlier_options: dict[str, Any] = {n: value for n, value in recorded.items() if n in given}
-    return Settings(parse_method(call[0], earlier + (changes or [])), **earlier_options | options)
+    chosen = parse_method(recorded["method"], earlier + (changes or []))
+    return Settings(chosen, **earlier_options | options)
 
 
 def _parse_save(options: list[str]) -> set[str]:
@@ -209,7 +212,7 @@ def _parse_devices(text: str, backend: str) -> list[str]:
     if backend not in ("auto", "cuda"):
         raise ValueError(f"--devices chooses GPUs, so it cannot go with --backend {backend}.")
     if text == "all":
-        # Where there is none, starting the first one gives the cause and the cure.
+        # With no GPU, ask for cuda:0 anyway: its error says why there is none.
         return [f"cuda:{index}" for index in range(max(gpu_count(), 1))]
     if not re.fullmatch(r" *[0-9]+ *(, *[0-9]+ *)*", text):
         raise ValueError(f"--devices takes GPU numbers such as 0,1, or all, not {text!r}.")

@@ -1,11 +1,11 @@
 """What a dataset run says when it has ended."""
 
-from gpu_saliency.batch.runner import Summary
+from gpu_saliency.batch.summary import RunSummary
 from gpu_saliency.cli.progress import count, duration
-from gpu_saliency.io import web
+from gpu_saliency.io.urls import redact
 
 
-def describe(summary: Summary, out: str) -> list[str]:
+def describe(summary: RunSummary, out: str) -> list[str]:
     counts = [
         (summary.failed, f"{summary.failed:,} failed"),
         (summary.already_done, f"{summary.already_done:,} already done"),
@@ -13,7 +13,7 @@ def describe(summary: Summary, out: str) -> list[str]:
         (summary.own_outputs, f"{count(summary.own_outputs, 'earlier output')} skipped"),
     ]
     parts = [f"{count(summary.done, 'image')} done", *(text for number, text in counts if number)]
-    lines = [f"{', '.join(parts)}. Results are in {web.public(out)}"]
+    lines = [f"{', '.join(parts)}. Results are in {redact(out)}"]
     if summary.older:
         lines.append(
             f"Kept the results of {count(summary.older, 'image')} from an older revision of "

@@ -54,7 +54,7 @@ def video(
     from gpu_saliency.backends import get_backend
     from gpu_saliency.backends.contract import COMPILING
     from gpu_saliency.cli.progress import Display, count
-    from gpu_saliency.io.manifest import settings_digest
+    from gpu_saliency.io.digests import settings_digest
     from gpu_saliency.video.folder import OutputFolder
     from gpu_saliency.video.outputs import VideoOutputs
 

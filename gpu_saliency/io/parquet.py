@@ -21,7 +21,7 @@ class ParquetReader:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._arrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
-        with self._named_errors():
+        with self._as_shard_errors():
             self._file = parquet.ParquetFile(
                 file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
             )
@@ -29,12 +29,15 @@ class ParquetReader:
             self.rows: int = self._file.metadata.num_rows
 
     def image_columns(self) -> list[str]:
-        """Return the likeliest columns: several only if nothing tells them apart."""
-        described = features_of(self.schema)
+        """Return the columns that may hold the images, narrowed down as far as possible.
+
+        A usual name, such as "image", is preferred, and after that a struct to plain bytes.
+        """
+        features = features_of(self.schema)
         ranks = {
             field.name: (field.name.lower() in _USUAL_NAMES, field.type.num_fields > 0)
             for field in self.schema
-            if self.holds_files(field.name) and _may_be_image(described.get(field.name))
+            if self.holds_files(field.name) and _may_be_image(features.get(field.name))
         }
         return [name for name, rank in ranks.items() if rank == max(ranks.values())]
 
@@ -43,6 +46,7 @@ class ParquetReader:
         return any(leaf.name == "bytes" and leaf.path.count(".") > 1 for leaf in self._file.schema)
 
     def holds_files(self, column: str) -> bool:
+        """Say whether a column holds bytes, or structs with a field "bytes"."""
         arrow = self._arrow
         if self.schema.get_field_index(column) < 0:
             return False
@@ -55,11 +59,11 @@ class ParquetReader:
     def batches(self, columns: list[str] | None) -> Iterator[Any]:
         """Yield all the rows as record batches, with all the columns or only those named."""
         count = 0
-        with self._named_errors():
+        with self._as_shard_errors():
             for number in range(self._file.num_row_groups):
                 group = self._file.metadata.row_group(number)
-                fitting = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
-                size = min(max(fitting, 1), _BATCH_ROWS)
+                rows_that_fit = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+                size = min(max(rows_that_fit, 1), _BATCH_ROWS)
                 for batch in self._file.iter_batches(size, [number], columns, use_threads=False):
                     batch.validate(full=True)
                     count += len(batch)
@@ -68,7 +72,7 @@ class ParquetReader:
                 raise ValueError(f"it has {count:,} of its {self.rows:,} rows")
 
     @contextmanager
-    def _named_errors(self) -> Iterator[None]:
+    def _as_shard_errors(self) -> Iterator[None]:
         try:
             yield
         except (self._arrow.ArrowException, OSError, ValueError) as error:
@@ -85,7 +89,7 @@ def files_in(batch: Any, column: str) -> list[tuple[bytes | None, str | None]]:
 
 
 def features_of(schema: Any) -> dict[str, object]:
-    """Return what Hugging Face datasets has noted about each column."""
+    """Return the column types that Hugging Face datasets stores in a file's metadata."""
     try:
         return dict(json.loads(schema.metadata[FEATURES_KEY])["info"]["features"])
     except (KeyError, TypeError, ValueError):
@@ -93,5 +97,5 @@ def features_of(schema: Any) -> dict[str, object]:
 
 
 def _may_be_image(feature: object) -> bool:
-    """Sound, video and PDFs are stored in the same struct."""
+    """Hugging Face stores sound, video and PDFs in the same kind of struct as images."""
     return not isinstance(feature, dict) or feature.get("_type", "Value") in ("Image", "Value")

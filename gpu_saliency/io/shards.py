@@ -9,14 +9,14 @@ import pickle
 import posixpath
 import re
 import tarfile
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from typing import IO, NamedTuple, Self
 
-from gpu_saliency.io import storage
 from gpu_saliency.io.images import ImageError, is_image_name
-from gpu_saliency.io.scratch import open_index, pack, unpack
+from gpu_saliency.io.temporary_index import open_index, pack, unpack
 
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], io.BufferedIOBase]] = {
     rb"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file, mode="rb"),
@@ -143,7 +143,7 @@ class Shard:
         opener = next((o for magic, o in _DECOMPRESSORS.items() if re.match(magic, head)), None)
         if opener is None:
             return file
-        plain = self._cleanup.enter_context(storage.scratch_file(scratch))
+        plain = self._cleanup.enter_context(tempfile.TemporaryFile(dir=scratch or None))  # noqa: SIM115
         plain.writelines(self._decompressed(opener(file)))
         if file.read(1):  # Two of the decompressors pass over a later stream that starts badly.
             raise _damaged("other bytes follow its compressed data")

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from gpu_saliency.io import storage, web
+from gpu_saliency.io import storage
 from gpu_saliency.io.images import is_image_name
-from gpu_saliency.io.scratch import open_index, pack, unpack
+from gpu_saliency.io.temporary_index import open_index, pack, unpack
+from gpu_saliency.io.urls import redact
 
 Item = TypeVar("Item")
 
@@ -75,41 +76,41 @@ def list_folder(root: str | os.PathLike[str]) -> Folder:
     for name in filter(is_image_name, walk(folder.root)):
         folder.files.add(stem(name), name)
     if not folder.files:
-        raise ValueError(f"{web.public(folder.root)} holds no images.")
+        raise ValueError(f"{redact(folder.root)} holds no images.")
     return folder
 
 
 def checked_root(root: str | os.PathLike[str]) -> str:
     path = os.fspath(root).removeprefix("file://")
-    path = path.rstrip("/") if storage.is_url(path) else str(Path(path))
-    if not storage.is_folder(path):
-        raise ValueError(f"{web.public(path)} is not a folder.")
+    path = path.rstrip("/") if storage.at(path).is_remote else str(Path(path))
+    if not storage.at(path).is_folder():
+        raise ValueError(f"{redact(path)} is not a folder.")
     return path
 
 
 def walk(root: str) -> Iterator[str]:
     """Yield each file's relative path. Links to folders come last, and no folder comes twice."""
-    top = storage.resolve(root)
+    top = storage.at(root).resolve()
     waiting, seen = deque([""]), set()
     while waiting:
         prefix = waiting.popleft()
-        folder = storage.resolve(storage.join(root, prefix))
+        folder = storage.at(storage.join(root, prefix)).resolve()
         if folder in seen or (top.startswith(storage.join(folder, "")) and prefix):
             continue
         seen.add(folder)
-        for name, is_folder, _ in storage.entries(folder):
+        for name, is_folder, _ in storage.at(folder).entries():
             if not is_folder:
                 yield prefix + name
             elif not name.startswith("."):  # Jupyter keeps copies of images in a hidden folder.
-                is_link = storage.is_link(storage.join(folder, name))
+                is_link = storage.at(storage.join(folder, name)).is_link()
                 (waiting.append if is_link else waiting.appendleft)(f"{prefix}{name}/")
 
 
 def read_file(path: str, reader: Callable[[bytes], Item]) -> Item:
     try:
-        return reader(storage.read_bytes(path))
+        return reader(storage.at(path).read_bytes())
     except (OSError, TypeError, ValueError) as error:
-        raise ValueError(f"{web.public(path)} cannot be read: {storage.cause(error)}") from error
+        raise ValueError(f"{redact(path)} cannot be read: {storage.cause(error)}") from error
 
 
 def stem(name: str) -> str:
@@ -122,4 +123,4 @@ def is_png(name: str) -> bool:
 
 
 def shown(root: str, name: str) -> str:
-    return web.public(storage.join(root, name))
+    return redact(storage.join(root, name))

@@ -7,18 +7,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpu_saliency.io import storage, web
+from gpu_saliency.datasets import FORMATS, read_stored
+from gpu_saliency.datasets.verification import StoredError
+from gpu_saliency.io import storage
 from gpu_saliency.io.images import is_image_name
-from gpu_saliency.io.manifest import (
-    Line,
-    SettingsFields,
-    input_file,
-    is_manifest_name,
-    iter_manifest,
-    manifest_files,
-)
-from gpu_saliency.io.shards import safe_name
-from gpu_saliency.io.stored import StoredError, read_stored
+from gpu_saliency.io.manifest import is_manifest_name, iter_manifest, manifest_files
+from gpu_saliency.io.manifest.fields import Line, SettingsFields, format_of, input_file, member_of
+from gpu_saliency.io.urls import redact
 from gpu_saliency.metrics.folders import Folder, Index, checked_root, is_png, stem, walk
 from gpu_saliency.results.products import KINDS
 
@@ -71,14 +66,15 @@ class Maps:
             return self._checked(_only(found))
         path = self._loose.path(key)
         if self._has_photos and not is_png(path):
-            raise ValueError(f"{web.public(path)} is taken for a photo, and has no PNG beside it")
+            raise ValueError(f"{redact(path)} is taken for a photo, and has no PNG beside it")
         return path
 
     def _add_run(self, folder: str, inner: str, outer: str) -> bool:
         """Index the lines under ``inner`` as if they lay under ``outer``. Say if there are any."""
 
         def keys(line: Line) -> list[tuple[str, int]]:
-            named = ((key, rank) for key, rank in _keys(line) if key.startswith(inner))
+            ranks = FORMATS[format_of(line)].mask_names(line)
+            named = ((key, rank) for key, rank in ranks.items() if key.startswith(inner))
             return [(outer + key.removeprefix(inner), rank) for key, rank in named]
 
         def wanted() -> Iterator[Line]:
@@ -124,7 +120,7 @@ class Maps:
         if _differ(line["settings"], newest["settings"]):
             raise ValueError(
                 f"{line['input']}: its map was made with other settings than the newest in "
-                f"{web.public(found.folder)}. Run it again"
+                f"{redact(found.folder)}. Run it again"
             )
         return found
 
@@ -132,11 +128,11 @@ class Maps:
 def open_maps(root: str, masks: Folder) -> Maps:
     maps = Maps(root, masks)
     if not maps.paired + maps.unpaired:
-        raise ValueError(f"{web.public(maps.root)} holds no images.")
+        raise ValueError(f"{redact(maps.root)} holds no images.")
     if not maps.paired:
         raise ValueError(
-            f"No map in {web.public(maps.root)} has the relative path and stem of a mask in "
-            f"{web.public(masks.root)}. The first map is {maps.first_unpaired} "
+            f"No map in {redact(maps.root)} has the relative path and stem of a mask in "
+            f"{redact(masks.root)}. The first map is {maps.first_unpaired} "
             f"and the first mask is {next(iter(masks.files))}."
         )
     return maps
@@ -144,37 +140,12 @@ def open_maps(root: str, masks: Folder) -> Maps:
 
 def _runs_around(root: str) -> Iterator[tuple[str, str]]:
     """Yield the nearest output folder that holds this local one, and the way from there to it."""
-    folder = inner = storage.resolve(root)
-    while not storage.is_url(root) and folder != (folder := posixpath.dirname(folder)):
+    folder = inner = storage.at(root).resolve()
+    while not storage.at(root).is_remote and folder != (folder := posixpath.dirname(folder)):
         with suppress(OSError):
             if manifest_files(folder):
                 yield folder, posixpath.relpath(inner, folder) + "/"
                 return
-
-
-def _keys(line: Line) -> list[tuple[str, int]]:
-    """Return the relative paths and stems that a line's mask may have, each with its rank."""
-    name, key = line["name"], line["key"]
-    if not line["shard"]:
-        # A name that another input took first keeps its extension, and may end in ~2.
-        return list({name: 1, stem(re.sub(r"~\d+$", "", name)): 1}.items()) if name else []
-    if key is None:
-        return []
-    if line["shard"]["format"] != "tar":
-        # Of a path on the disk where the table was made, any end may be the mask's.
-        parts = key.split("/")
-        ends = ("/".join(parts[-count:]) for count in range(1, len(parts)))
-        ranks = dict.fromkeys(ends if posixpath.isabs(key) else [key], 1)
-    else:
-        # All of a sample's images have its key. In lines with a row, its map is its photo's.
-        is_photo = line["row"] is not None and line["outputs"].get("map") == f"{key}.saliency.png"
-        ranks = {key: 0} | {stem(safe_name(_member(line))): 1} | ({key: 2} if is_photo else {})
-    named = [(posixpath.normpath(own), rank) for own, rank in ranks.items()]
-    return [*named, *((f"{name}/{own}", rank) for own, rank in named)]
-
-
-def _member(line: Line) -> str:
-    return line["input"].removeprefix(input_file(line)).removeprefix("::")
 
 
 def _only(found: list[Recorded]) -> Recorded:
@@ -182,9 +153,9 @@ def _only(found: list[Recorded]) -> Recorded:
     best = max(one.rank for one in found)
     found = [one for one in found if one.rank == best]
     lines = [one.line for one in found]
-    names = {(posixpath.basename(input_file(x)), _member(x), x["input_size"]) for x in lines}
+    names = {(posixpath.basename(input_file(x)), member_of(x), x["input_size"]) for x in lines}
     if len(names) > 1 or len({line["input_checksum"] for line in lines} - {None}) > 1:
-        found = [one for one in found if storage.exists(input_file(one.line))]
+        found = [one for one in found if not storage.at(input_file(one.line)).is_missing()]
         if len(found) != 1:
             first, second, *_ = (line["input"] for line in lines)
             raise ValueError(f"{first} and {second} have one name, so its mask's map is in doubt")
@@ -197,6 +168,6 @@ def _differ(one: SettingsFields, other: SettingsFields) -> bool:
         return True
     ours, theirs = one["parameters"], other["parameters"]
     names = ours.keys() & theirs.keys()
-    if one["revision"] != other["revision"] and (one["changed"], other["changed"]) != (None, None):
-        names &= {*(one["changed"] or ()), *(other["changed"] or ())}
+    if one["revision"] != other["revision"]:
+        names &= {*one["changed"], *other["changed"]}
     return any(ours[name] != theirs[name] for name in names)

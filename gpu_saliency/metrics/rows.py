@@ -13,8 +13,8 @@ from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from typing import NamedTuple
 
-from gpu_saliency.io import web
-from gpu_saliency.io.scratch import map_ahead
+from gpu_saliency.core.threads import map_ahead
+from gpu_saliency.io.urls import redact
 from gpu_saliency.metrics.arrays import Mask
 from gpu_saliency.metrics.folders import Folder, read_file
 from gpu_saliency.metrics.inputs import as_map
@@ -139,4 +139,4 @@ def _score(
     try:
         return score_image(saliency, mask, quick=quick, resize=resize)
     except ValueError as error:
-        return f"{web.public(found)}: {error}"
+        return f"{redact(found)}: {error}"

@@ -3,7 +3,8 @@ from concurrent.futures import Future
 import pytest
 from typer.testing import CliRunner
 
-from gpu_saliency.batch import runner, work
+from gpu_saliency.batch import pipeline, runner
+from gpu_saliency.batch.pools import startup
 from gpu_saliency.cli import app
 
 
@@ -14,12 +15,12 @@ class InlinePool:
         self.backend, self.method = backends[0], method
 
     def start(self):
-        return work.probe(self.method, self.backend)
+        return startup.start_backend(self.method, self.backend)
 
     def warm_up(self):
-        work.warm_up(self.method, self.backend)
+        startup.warm_up(self.method, self.backend)
 
-    def scale(self, pieces, remote):
+    def scale(self, useful_processes, is_remote):
         pass
 
     def workers(self):
@@ -27,10 +28,10 @@ class InlinePool:
 
     slots = workers
 
-    def submit(self, task, collect, spread):
+    def submit(self, jobs, config, collect, spread):
         future = Future()
         try:
-            future.set_result(work.process(task, self.backend, 1, collect))
+            future.set_result(pipeline.run_task(jobs, config, self.backend, 1, collect))
         except OSError as error:
             future.set_exception(error)
         return future

@@ -22,7 +22,7 @@ FATAL_WIDTH = 37
 
 
 def picture(seed, size=(64, 48)):
-    """A square on a plain ground. The seed decides where, so a map shows which input made it."""
+    """A square on a plain background. The seed decides where, so a map shows its input."""
     width, height = size
     rng = np.random.default_rng(seed)
     pixels = np.full((height, width, 3), 235, np.uint8)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gpu_saliency.batch import plan
+from gpu_saliency.batch import backlog
 from tests.batch.support import assert_complete, files_in, make, snapshot, wait_for
 
 NAMES = ["a/1.jpg", "a/2.jpg", "a/3.jpg", "b/1.jpg", "b/1.png", "b/2.jpg", "b/2.png/3.jpg"]
@@ -12,7 +12,7 @@ NAMES = ["a/1.jpg", "a/2.jpg", "a/3.jpg", "b/1.jpg", "b/1.png", "b/2.jpg", "b/2.
 
 @pytest.fixture(autouse=True)
 def _early(monkeypatch):
-    monkeypatch.setattr(plan, "_CHECKED_FIRST", 2)
+    monkeypatch.setattr(backlog, "_JOBS_BEFORE_START", 2)
 
 
 def test_the_first_map_comes_before_the_last_folder_is_listed(run, photos, out, monkeypatch):

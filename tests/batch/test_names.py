@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 import gpu_saliency as gs
 from gpu_saliency.batch import listing
-from gpu_saliency.batch.formats import FILES
 from gpu_saliency.batch.names import Names
-from gpu_saliency.io.scratch import open_index
+from gpu_saliency.datasets import FILES
+from gpu_saliency.datasets.jobs import Input
+from gpu_saliency.io.temporary_index import open_index
 from gpu_saliency.results.products import PRODUCTS
 from tests.batch.support import all_lines, assert_complete, files_in, make, newest_lines, snapshot
 
@@ -57,8 +58,9 @@ def test_names_stay_apart_on_a_disk_that_ignores_case_and_accents_forms(run, pho
 )
 def test_no_two_inputs_share_a_file(relatives):
     with open_index() as index:
-        names = Names(index)
-        assigned = [names.assign(relative, FILES, shared=False) for relative in relatives]
+        names = Names(index, [])
+        inputs = [Input("", relative=relative, format="files") for relative in relatives]
+        assigned = [names.assign(source, has_namesake=False) for source in inputs]
     kinds = [*PRODUCTS, "crop_1x1_png", "crop_1x1_jpg"]
     files = [FILES.output_file(name, kind).lower() for name in assigned for kind in kinds]
     assert len(set(files)) == len(files)

@@ -13,7 +13,8 @@ from PIL import Image
 
 import gpu_saliency as gs
 from gpu_saliency.backends import get_backend
-from gpu_saliency.batch import rendering, work
+from gpu_saliency.batch import pipeline, rendering
+from gpu_saliency.batch.pools import startup
 from gpu_saliency.cli import progress
 from gpu_saliency.cli.run import _parse_devices
 from gpu_saliency.engine import execution
@@ -93,6 +94,7 @@ def test_every_kind_of_output_and_the_manifests_line(run, photos, out):
         "list_line": None,
         "moved_from": None,
         "input_checksum": zlib.crc32(source.read_bytes()),
+        "input_checksum_bytes": source.stat().st_size,
         "input_size": source.stat().st_size,
         "input_stamp": str(source.stat().st_mtime_ns),
         "output_sizes": {kind: (out / name).stat().st_size for kind, name in outputs.items()},
@@ -195,7 +197,7 @@ def test_gpu_batches_are_sized_in_pixels_and_lack_of_memory_fails_one_image(
             raise MemoryError("no room")
         return run_piece(images, method, get_backend("numpy"), *options)
 
-    for module in (work, rendering):
+    for module in (startup, pipeline, rendering):
         monkeypatch.setattr(module, "get_backend", lambda name: Gpu)
     monkeypatch.setattr(execution, "run_piece", run_in_little_memory)
     make(numbered(photos, 20), "001.jpg", size=(65, 48))

@@ -15,9 +15,12 @@ from PIL import Image
 
 import gpu_saliency as gs
 from gpu_saliency.backends import gpu_count
-from gpu_saliency.batch import dispatch, processes, runner, workers
-from gpu_saliency.batch.settings import Settings
-from gpu_saliency.batch.work import Probe
+from gpu_saliency.batch import dispatch, runner
+from gpu_saliency.batch.errors import RunStoppedError
+from gpu_saliency.batch.pools import local
+from gpu_saliency.batch.pools.process import WorkerProcess
+from gpu_saliency.batch.pools.startup import BackendInfo
+from gpu_saliency.datasets.settings import Settings
 from tests.batch.support import (
     CHECKOUT,
     FATAL_WIDTH,
@@ -132,20 +135,20 @@ def test_an_input_that_kills_its_worker_fails_alone(photos, out):
 
 
 def test_a_backend_that_always_fails_stops_the_run(photos, out, monkeypatch):
-    monkeypatch.setattr(dispatch, "_HOPELESS_ROUNDS", 1)
+    monkeypatch.setattr(dispatch, "_MOST_LOST_ROUNDS", 1)
     arguments = [str(numbered(photos, 40))], str(out), Settings(Broken())
-    with pytest.raises(runner.RunStoppedError, match="illegal memory access"):
+    with pytest.raises(RunStoppedError, match="illegal memory access"):
         runner.run(*arguments, backends=["numpy"], workers=1)
 
 
 def test_each_device_has_its_own_process_and_a_share(photos, out, monkeypatch):
-    used, send = set(), processes.Process.send
+    used, send = set(), WorkerProcess.send
 
     def spy(process, call, collect=None):
         used.update([process] if collect else [])
         return send(process, call, collect)
 
-    monkeypatch.setattr(processes.Process, "send", spy)
+    monkeypatch.setattr(WorkerProcess, "send", spy)
     backends = [f"cuda:{index}" for index in range(2)] if gpu_count() > 1 else ["numpy"] * 2
     runner.run(
         [str(numbered(photos, 30))], str(out), Settings(gs.Fasa()), backends=backends, workers=1
@@ -170,14 +173,14 @@ def test_enough_processes_feed_each_gpu(monkeypatch, cores, gpus, method, count)
             self.backend = backend
 
         def send(self, call):
-            (answer := Future()).set_result(Probe("cuda:0", True, False))
+            (answer := Future()).set_result(BackendInfo("cuda:0", True, False))
             return answer
 
-    monkeypatch.setattr(workers, "Process", Unstarted)
-    monkeypatch.setattr(workers, "cpu_threads", lambda: cores)
-    pool = workers.LocalPool([f"cuda:{index}" for index in range(gpus)], None, method)
+    monkeypatch.setattr(local, "WorkerProcess", Unstarted)
+    monkeypatch.setattr(local, "cpu_threads", lambda: cores)
+    pool = local.LocalPool([f"cuda:{index}" for index in range(gpus)], None, method)
     pool.start()
-    pool.scale(pieces=1000, remote=False)
+    pool.scale(useful_processes=1000, is_remote=False)
     assert (pool.workers(), pool.slots()) == (count, 2 * cores)
 
 
@@ -211,7 +214,7 @@ def test_progress_is_heard_from_inside_a_shard(photos, out, monkeypatch):
         str(out),
         Settings(gs.Fasa()),
         backends=["numpy"],
-        on_update=lambda summary: seen.append((summary.fraction, summary.underway)),
+        on_update=lambda summary: seen.append((summary.fraction, summary.unrecorded)),
     )
     assert any(0 < (fraction or 0) < 1 and 0 < images < 200 for fraction, images in seen)
     assert seen[-1] == (1, 0)
@@ -219,7 +222,7 @@ def test_progress_is_heard_from_inside_a_shard(photos, out, monkeypatch):
 
 @pytest.mark.parametrize(("visible", "own"), [(None, "1"), ("3, GPU-8f6a", "GPU-8f6a")])
 def test_a_gpus_worker_sees_no_other_gpu(monkeypatch, visible, own):
-    monkeypatch.setattr(processes, "gpu_count", lambda: 2)
+    monkeypatch.setattr("gpu_saliency.batch.pools.process.gpu_count", lambda: 2)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
@@ -230,7 +233,7 @@ def test_a_gpus_worker_sees_no_other_gpu(monkeypatch, visible, own):
         return start(command, env=env | {"CUDA_VISIBLE_DEVICES": "-1"}, **options)
 
     monkeypatch.setattr(subprocess, "Popen", start_without_gpus)
-    with closing(workers.LocalPool(["cuda:1"], None, gs.Fasa())) as pool:  # noqa: SIM117
+    with closing(local.LocalPool(["cuda:1"], None, gs.Fasa())) as pool:  # noqa: SIM117
         with pytest.raises(gs.BackendError, match="cuda:1 cannot run"):
             pool.start()
     assert seen == [own]

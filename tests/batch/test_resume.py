@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 import gpu_saliency as gs
-from gpu_saliency.batch import lines, rendering
+from gpu_saliency.batch import recorder, rendering
 from gpu_saliency.batch.folder import open_folder
-from gpu_saliency.batch.jobs import Task
-from gpu_saliency.batch.settings import Settings
+from gpu_saliency.datasets.jobs import RunConfig
+from gpu_saliency.datasets.settings import Settings
 from tests.batch.support import (
     all_lines,
     assert_complete,
@@ -196,7 +196,7 @@ def test_the_newest_line_counts_even_if_the_clock_is_behind(run, photos, out, mo
     run(photos, "-o", out, status=1)
     (out / "manifest.jsonl").rename(out / "manifest_z.jsonl")
     with monkeypatch.context() as patch:
-        patch.setattr(lines.time, "time", lambda: 1e9)
+        patch.setattr(recorder.time, "time", lambda: 1e9)
         run(make(photos, "1.jpg"), "-o", out)
     assert_complete(out, 1)
     assert "1 already done" in run(photos, "-o", out)
@@ -243,7 +243,7 @@ def test_a_part_without_inputs_succeeds(run, photos, out):
 
 def test_a_live_run_keeps_out_its_twin_and_other_settings(run, photos, out):
     numbered(photos, 4)
-    live = open_folder(Task([], Settings(gs.Fasa()), str(out), "", False, 0), (0, 2))
+    live = open_folder(RunConfig(Settings(gs.Fasa()), str(out), False, 0), (0, 2), ())
     try:
         assert "Another run" in run(photos, "-o", out, "--shard", "0/2", status=2)
         assert "other settings" in run(photos, "-o", out, "--shard", "1/2", "--no-exif", status=2)

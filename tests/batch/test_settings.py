@@ -1,59 +1,13 @@
-"""A folder's recorded settings, older revisions, and folders of the first release.
-
-first_release/ holds generated images, and what 8e94777 made of them at /data/photos with
-`--set superpixels=100 --max-size 60 --save map,mask`.
-"""
+"""A folder's recorded settings, and results of older revisions."""
 
 import dataclasses
-import os
-import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 import gpu_saliency as gs
-from gpu_saliency.io.stored import read_stored
 from gpu_saliency.methods import METHODS
-from tests.batch.support import encoded, files_in, make, numbered, pixels_of, snapshot
-
-
-@pytest.fixture
-def first_release(tmp_path, photos):
-    shutil.copytree(Path(__file__).parent / "first_release", tmp_path, dirs_exist_ok=True)
-    for path in photos.rglob("*"):
-        os.utime(path, ns=(10**18, 10**18))
-
-
-@pytest.mark.parametrize("method", [None, "fusion"])
-def test_a_folder_of_the_first_release_resumes_untouched(run, first_release, photos, out, method):
-    manifest = out / "manifest.jsonl"
-    manifest.write_text(manifest.read_text().replace("/data/photos", str(photos)))
-    (photos / "bad.jpg").unlink()
-    before = snapshot(out)
-    command = photos, "-o", out, "--set", "superpixels=100", "--max-size", 60, "--save", "map,mask"
-    assert "0 images done, 4 already done" in run(*command, method=method)
-    assert snapshot(out) == before
-    assert "superpixels is 100 there" in run(photos, "-o", out, method="fusion", status=2)
-
-
-def test_a_folder_of_the_first_release_opens_whole(first_release, out):
-    lines = gs.read_manifest(out)
-    assert [line["key"] for line in lines] == ["k0", "k1", None, None, None]
-    assert [line["status"] for line in lines] == ["ok"] * 4 + ["error"]
-    assert lines[0]["confidence"] is lines[0]["objects"][0]["area"] is None
-    assert lines[0]["settings"]["revision"] == 1
-    masks = [pixels_of(content).shape for _, content in read_stored(out, lines[:4], "mask")]
-    assert masks == [(45, 60)] * 4
-
-
-def test_a_folder_of_the_first_release_goes_on_at_a_new_place(run, first_release, photos, out):
-    (photos / "bad.jpg").write_bytes(encoded(0))
-    assert "1 image done, 4 already done" in run(photos, "-o", out, method=None)
-    lines = gs.read_manifest(out)
-    assert [line["width"] for line in lines] == [60] * 5
-    assert {line["settings"]["parameters"]["superpixels"] for line in lines} == {100}
-    assert len({frozenset(line) for line in lines}) == 1
+from tests.batch.support import files_in, make, numbered
 
 
 def test_a_call_without_a_method_takes_the_folders_settings(run, photos, out):

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 import gpu_saliency as gs
-from gpu_saliency.io import web
+from gpu_saliency.io.urls import redact
 from tests.batch.support import (
     encoded,
     expected_map,
     files_in,
+    make,
     make_parquet,
     make_tar,
     pixels_of,
@@ -29,6 +30,7 @@ def site(monkeypatch):
     """Serves its `files` by path and query, with no length. A path may have `refusals` first."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     site = SimpleNamespace(files={}, refusals={}, requests=Counter(), logins=set(), wait="1")
+    site.sends_lengths = False
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -40,6 +42,8 @@ def site(monkeypatch):
             self.send_header("Retry-After", "0" if status != 429 else site.wait)
             if "cut" in self.path:
                 self.send_header("Content-Length", "99999")
+            elif site.sends_lengths and status == 200:
+                self.send_header("Content-Length", str(len(site.files[self.path])))
             self.end_headers()
             self.wfile.write(site.files[self.path] if status == 200 else b"")
 
@@ -132,7 +136,7 @@ def test_lists_shards_and_tables_without_a_length(run, site, out, tmp_path):
     ],
 )
 def test_which_urls_are_one_input(one, other, same):
-    first, second = (web.public(f"https://host/{path}") for path in (one, other))
+    first, second = (redact(f"https://host/{path}") for path in (one, other))
     assert (first == second) == same
 
 
@@ -174,10 +178,18 @@ def test_a_badly_written_url_keeps_its_secret(run, site, out, tmp_path):
     ],
 )
 def test_passwords_that_nobody_escaped(url, shown):
-    assert web.public(url) == shown
+    assert redact(url) == shown
 
 
 def test_a_wait_that_is_no_whole_number(run, site, out, monkeypatch):
     monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(sleep=lambda _: None))
     site.files, site.refusals, site.wait = {"/1.jpg": encoded(0)}, {"/1.jpg": [429]}, "0.5"
     assert "1 image done" in run(f"{site.url}/1.jpg", "-o", out)
+
+
+def test_a_dataset_that_has_moved_to_a_server_takes_over_by_its_content(run, site, photos, out):
+    run(make(photos, "1.jpg", "2.jpg"), "-o", out)
+    site.files = {"/1.jpg": encoded(0), "/2.jpg": encoded(9)}
+    site.sends_lengths = True
+    assert "1 image done, 1 already done" in run(f"{site.url}/{{1,2}}.jpg", "-o", out)
+    assert files_in(out) == {"1.png", "2.png", "2.jpg.png"}

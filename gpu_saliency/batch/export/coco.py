@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gpu_saliency.batch.export.records import Record
+from gpu_saliency.batch.export.masks import ExportedImage
 from gpu_saliency.core.extras import require
-from gpu_saliency.io.manifest import Line
+from gpu_saliency.io.manifest.fields import Line
 
 _HEADER = {
     "info": {"description": "Salient objects, found by gpu-saliency"},
@@ -21,29 +21,26 @@ _HEADER = {
 }
 
 
-def as_runs(mask: NDArray[np.bool_], line: Line) -> dict[str, object]:
+def as_run_lengths(mask: NDArray[np.bool_], line: Line) -> dict[str, object]:
     """Return an annotation's `segmentation` and `area`."""
-    library = require("pycocotools.mask", "coco")
+    mask_tools = require("pycocotools.mask", "coco")
     full = Image.fromarray(mask.view(np.uint8)).resize(_full_size(line), Image.Resampling.NEAREST)
-    runs = library.encode(np.asfortranarray(full))
+    runs = mask_tools.encode(np.asfortranarray(full))
     segmentation = {"size": runs["size"], "counts": runs["counts"].decode()}
-    return {"segmentation": segmentation, "area": int(library.area(runs))}
+    return {"segmentation": segmentation, "area": int(mask_tools.area(runs))}
 
 
-def write_coco(file: IO[bytes], records: Iterable[Record]) -> None:
+def write_coco(file: IO[bytes], images: Iterable[ExportedImage]) -> None:
     """Write item by item, so that memory does not grow. The annotations wait in another file."""
     file.write(json.dumps(_HEADER)[:-1].encode() + b', "images": [')
     count = 0
     with tempfile.TemporaryFile() as annotations:
-        for number, record in enumerate(records, 1):
-            width, height = _full_size(record.line)
-            image = {"file_name": record.name, "width": width, "height": height}
-            _append(
-                file,
-                number,
-                image | {name: record.line.get(name) for name in ("key", "confidence")},
-            )
-            for annotation in _annotations(record):
+        for number, image in enumerate(images, 1):
+            width, height = _full_size(image.line)
+            fields = {"file_name": image.name, "width": width, "height": height}
+            fields |= {"key": image.line["key"], "confidence": image.line["confidence"]}
+            _append(file, number, fields)
+            for annotation in _annotations(image):
                 count += 1
                 _append(annotations, count, {"image_id": number} | annotation)
         file.write(b'\n], "annotations": [')
@@ -52,17 +49,17 @@ def write_coco(file: IO[bytes], records: Iterable[Record]) -> None:
     file.write(b"\n]}\n")
 
 
-def _annotations(record: Record) -> Iterator[dict[str, object]]:
-    line, (width, height) = record.line, _full_size(record.line)
-    across, down = width / (line["width"] or 1), height / (line["height"] or 1)
-    for found, mask in zip(line["objects"], record.masks, strict=True):
+def _annotations(image: ExportedImage) -> Iterator[dict[str, object]]:
+    line, (width, height) = image.line, _full_size(image.line)
+    scale_x, scale_y = width / (line["width"] or 1), height / (line["height"] or 1)
+    for found, mask in zip(line["objects"], image.masks, strict=True):
         x0, y0, x1, y1 = found["box"]
-        box = x0 * across, y0 * down, (x1 - x0) * across, (y1 - y0) * down
+        box = x0 * scale_x, y0 * scale_y, (x1 - x0) * scale_x, (y1 - y0) * scale_y
         yield {
             "category_id": 1,
             "iscrowd": 0,
             "bbox": [round(number, 2) for number in box],
-            "area": round((found["area"] or (x1 - x0) * (y1 - y0)) * across * down),
+            "area": round((found["area"] or (x1 - x0) * (y1 - y0)) * scale_x * scale_y),
             "score": found["score"],
             **(mask if isinstance(mask, dict) else {}),
         }

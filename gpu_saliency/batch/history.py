@@ -1,0 +1,102 @@
+"""What earlier runs have recorded in the output folder's manifest, indexed by input file."""
+
+import pickle
+import sqlite3
+from collections.abc import Iterable, Iterator
+
+from gpu_saliency.io.manifest import parse_lines
+from gpu_saliency.io.manifest.fields import (
+    Line,
+    SettingsFields,
+    format_of,
+    input_file,
+    settings_digest_of,
+    shard_version,
+)
+from gpu_saliency.io.temporary_index import pack, unpack
+
+# Planning does not need these, which are most of a line's bytes.
+_BLANKED: dict[str, object] = {"objects": [], "outputs": {}, "settings": {}}
+
+
+class History:
+    """Keeps the newest line of each image file and of each shard, without the `_BLANKED` fields."""
+
+    def __init__(self, index: sqlite3.Connection, manifest_files: list[str]) -> None:
+        self._index = index
+        self.has_manifest = bool(manifest_files)
+        self.newest_time = 0.0
+        self.settings: dict[str, SettingsFields] = {}  # All that were used, by their digests.
+        index.execute(
+            "CREATE TABLE history (path BLOB PRIMARY KEY, time, format, name, images, line)"
+        )
+        index.executemany(
+            "INSERT INTO history VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (path) DO UPDATE SET "
+            "time = ?2, format = ?3, name = ?4, images = ?5, line = ?6 WHERE ?2 >= time",
+            self._rows(parse_lines(manifest_files)),
+        )
+        index.execute("CREATE INDEX by_name ON history (name, format, time)")
+        # Forget the old path of an input that has moved: its name now belongs to the new path.
+        index.execute(
+            "DELETE FROM history WHERE EXISTS (SELECT 1 FROM history AS later WHERE later.name = "
+            "history.name AND later.format = history.format AND later.time > history.time)"
+        )
+        # An input that has never succeeded has no name, and does not fix the folder's settings.
+        self.newest = self._line_where("name IS NOT NULL ORDER BY time DESC LIMIT 1")
+        self.newest_settings = self.newest and self.settings[settings_digest_of(self.newest)]
+
+    def line_of(self, path: str) -> Line | None:
+        return self._line_where("path = ?", pack(path)) if self.settings else None
+
+    def owner_of(self, name: str, format_name: str) -> Line | None:
+        """Return the line of the input whose outputs have this name."""
+        return self._line_where("name = ? AND format = ?", pack(name), format_name)
+
+    def image_count(self, line: Line) -> int:
+        """Return how many images of a finished input have results."""
+        if not line["shard"]:
+            return 1
+        query = "SELECT images FROM history WHERE path = ?"
+        return int(self._index.execute(query, (pack(input_file(line)),)).fetchone()[0])
+
+    def names(self) -> Iterator[tuple[str, str]]:
+        """Yield every recorded name, with its format."""
+        query = "SELECT name, format FROM history WHERE name IS NOT NULL"
+        yield from ((unpack(name), format_name) for name, format_name in self._index.execute(query))
+
+    def _line_where(self, condition: str, *values: object) -> Line | None:
+        row = self._index.execute(f"SELECT line FROM history WHERE {condition}", values).fetchone()
+        return pickle.loads(row[0]) if row else None
+
+    def _rows(self, lines: Iterable[Line]) -> Iterator[tuple[object, ...]]:
+        for line, images in _last_lines(lines):
+            self.settings[settings_digest_of(line)] = line["settings"]
+            self.newest_time = max(self.newest_time, line["time"])
+            name, pickled = line["name"] and pack(line["name"]), pickle.dumps({**line, **_BLANKED})
+            yield pack(input_file(line)), line["time"], format_of(line), name, images, pickled
+
+
+def _last_lines(lines: Iterable[Line]) -> Iterator[tuple[Line, int]]:
+    """Yield the last line of each attempt at an input, with the number of its images' results."""
+    first = last = None
+    images = 0
+    for line in lines:
+        if first and last and not _is_same_attempt(first, last, line):
+            yield last, images
+            first, images = None, 0
+        first, last = first or line, line
+        images += line["width"] is not None
+    if last:
+        yield last, images
+
+
+def _is_same_attempt(first: Line, last: Line, line: Line) -> bool:
+    """Say whether ``line`` goes on with the shard whose lines so far are ``first`` to ``last``."""
+    if not (line["shard"] and last["shard"]):
+        return False
+    has_ended = last["shard"]["complete"] or last["input"] == input_file(last)
+    starts_again = (line["input"], line["row"]) == (first["input"], first["row"])
+    is_same_shard = input_file(line) == input_file(last) and shard_version(line) == shard_version(
+        last
+    )
+    return is_same_shard and not (has_ended or starts_again)

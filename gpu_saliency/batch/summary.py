@@ -1,0 +1,25 @@
+"""The state of a run, for its progress bar and its last words."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass
+class RunSummary:
+    """Images inside shards count one by one."""
+
+    waiting_for: str | None = None  # What the run is doing before its first task.
+    fraction: float | None = None  # The share of the work that is done, once the listing has ended.
+    done: int = 0
+    failed: int = 0
+    unrecorded: int = 0  # Images that are finished, in shards that are not.
+    already_done: int = 0
+    older: int = 0  # How many of those an older revision of the method made.
+    moved: int = 0  # Files that took over the results of another path.
+    not_images: int = 0
+    own_outputs: int = 0
+    collided: int = 0  # Inputs whose outputs could not get the usual name.
+    seconds: float = 0.0  # Since the first task.
+    method: str = ""
+    backends: set[str] = field(default_factory=set)
+    stage_seconds: Counter[str] = field(default_factory=Counter)

@@ -1,0 +1,85 @@
+"""Loose files: an image in, and a file out for each kind of picture."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from gpu_saliency.datasets.base import DatasetFormat, Writer
+from gpu_saliency.datasets.jobs import EncodedImage, Outcome, Report, RunConfig
+from gpu_saliency.datasets.verification import (
+    StoredError,
+    check_input,
+    output_path,
+    verified_picture,
+)
+from gpu_saliency.io import encoders, storage
+from gpu_saliency.io.digests import checksum
+from gpu_saliency.io.images import is_image_name
+from gpu_saliency.io.manifest.fields import Line
+from gpu_saliency.results import products
+
+# The decoder opens a larger file itself, and so can refuse it by its header without reading it all.
+_READ_AHEAD_BYTES = 32_000_000
+
+
+class FileWriter(Writer):
+    def add(self, image: EncodedImage, outcome: Outcome) -> dict[str, str]:
+        if isinstance(image.content, Path) and not outcome.error:  # It was too large to read ahead.
+            self._report.checksum = checksum(storage.at(str(image.content)).blocks())
+        files = {kind: self._format.output_file(self._job.name, kind) for kind in outcome.pictures}
+        paths = [storage.join(self._config.out, file) for file in files.values()]
+        for path in paths:
+            self._format.check_writable(path, self._job, self._config)
+        for path, content in zip(paths, outcome.pictures.values(), strict=True):
+            storage.at(path).write_bytes(content, self._config.staging)
+        return files
+
+
+class FilesFormat(DatasetFormat):
+    name = "files"
+    writer = FileWriter
+    is_shard = False
+
+    def is_named_like(self, path: str) -> bool:
+        return is_image_name(path)
+
+    def is_named_like_output(self, path: str) -> bool:
+        return path.endswith(".png") or (".crop_" in path and path.endswith((".jpg", ".webp")))
+
+    def read(self, report: Report, config: RunConfig) -> Iterator[EncodedImage]:
+        file, stamp = storage.at(report.job.input.location), report.job.input.stamp
+        if stamp and stamp.size > _READ_AHEAD_BYTES and not file.is_remote:
+            yield EncodedImage(Path(file.path))
+            return
+        content = file.read_bytes()
+        report.download_stamp, report.checksum = file.download_stamp, checksum([content])
+        yield EncodedImage(content)
+
+    def stem(self, relative: str) -> str:
+        return posixpath.splitext(relative)[0]
+
+    def suffix(self, kind: str) -> str:
+        return products.suffix(kind)
+
+    def find_mark(self, head: bytes) -> str:
+        return encoders.find_mark(head)
+
+    def read_back(
+        self, root: str, lines: Iterable[Line], kind: str
+    ) -> Iterator[tuple[Line, bytes | StoredError]]:
+        def read(line: Line) -> tuple[Line, bytes | StoredError]:
+            def fetch(name: str, row: int) -> bytes:
+                check_input(line)
+                return output_path(root, name).read_bytes()
+
+            return line, verified_picture(line, kind, fetch)
+
+        return storage.map_paths(read, lines, lambda _: root)
+
+    def mask_names(self, line: Line) -> dict[str, int]:
+        if not (name := line["name"]):
+            return {}
+        # If "1" was taken, the outputs of 1.jpg are named "1.jpg" or "1.jpg~2".
+        unnumbered = re.sub(r"~\d+$", "", name)
+        return {name: 1, (self.stem(unnumbered) if is_image_name(unnumbered) else unnumbered): 1}

@@ -1,0 +1,213 @@
+"""Parquet: a table in, and a table out with a row for each of its rows."""
+
+import itertools
+import json
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from gpu_saliency.core.extras import MissingExtraError, require
+from gpu_saliency.datasets.jobs import SOURCE, Content, EncodedImage, Outcome, Report, RunConfig
+from gpu_saliency.datasets.settings import Settings
+from gpu_saliency.datasets.shards import ShardFormat, ShardWriter
+from gpu_saliency.datasets.verification import Fetch
+from gpu_saliency.io import storage
+from gpu_saliency.io.images import ImageError, is_image_name
+from gpu_saliency.io.manifest.fields import Line
+from gpu_saliency.io.parquet import FEATURES_KEY, ParquetReader, features_of, files_in
+from gpu_saliency.io.shards import ShardError
+
+# The mark is the first value of the first column, which is not compressed. A mark anywhere else
+# does not count, because another program's table may hold our pictures.
+_MARK_COLUMN = "made_by"
+_MARK_PLACE = re.compile(rb"PAR1.{0,64}?(gpu-saliency .{58})", re.DOTALL)
+# A row group is written once it has reached either size.
+_GROUP_BYTES = 4_000_000
+_GROUP_ROWS = 1000
+
+
+class ParquetWriter(ShardWriter):
+    """With --save source, the first image of each input record batch has that batch as `extra`."""
+
+    _writer: Any = None
+
+    def _begin(self, file: IO[bytes], first: EncodedImage) -> None:
+        self._arrow = require("pyarrow", "parquet")
+        self._kinds = [kind for kind in self._job.kinds if kind != SOURCE]
+        self._mark = str(self._config.mark(self._job))
+        self._rows: list[dict[str, object]] = []
+        self._copies: list[Any] = []
+        self._bytes = 0
+        source = first.extra.schema if first.extra is not None else self._arrow.schema([])
+        self._added = self._added_columns()
+        self._names = {name: _free_name(name, source.names) for name in self._added.names}
+        mark, *added = (field.with_name(self._names[field.name]) for field in self._added)
+        pictures = [self._names[_column(kind)] for kind in self._kinds]
+        features = features_of(source) | {name: {"_type": "Image"} for name in pictures}
+        metadata = {FEATURES_KEY: json.dumps({"info": {"features": features}})}
+        self._schema = self._arrow.schema(
+            [mark, *source, *added], (source.metadata or {}) | metadata
+        )
+        # Pictures are structs, and are left out of the compression because they gain nothing.
+        flat_columns = [field.name for field in self._schema if not field.type.num_fields]
+        self._writer = require("pyarrow.parquet", "parquet").ParquetWriter(
+            file,
+            self._schema,
+            compression=dict.fromkeys(flat_columns[1:], "snappy"),
+            use_dictionary=[mark.name],
+            write_statistics=[self._names["confidence"], self._names["status"]],
+            write_page_checksum=True,
+        )
+
+    def _added_columns(self) -> Any:
+        arrow = self._arrow
+        text, integer, real = arrow.string(), arrow.int64(), arrow.float64()
+        object_fields = {"box": arrow.list_(integer), "center": arrow.list_(real)}
+        object_fields |= {"ellipse": arrow.list_(real), "score": real, "area": integer}
+        picture = arrow.struct({"bytes": arrow.binary(), "path": text})
+        return arrow.schema(
+            dict.fromkeys((_MARK_COLUMN, "key"), text)
+            | dict.fromkeys(map(_column, self._kinds), picture)
+            | dict.fromkeys(("status", "error"), text)
+            | dict.fromkeys(("width", "height", "full_width", "full_height"), integer)
+            | {"confidence": real, "objects": arrow.list_(arrow.struct(object_fields))}
+        )
+
+    def _store(self, image: EncodedImage, outcome: Outcome) -> dict[str, str]:
+        # A row group cannot end in the middle of a copied record batch.
+        may_end_group = image.extra is not None or not self._copies
+        if may_end_group and (self._bytes >= _GROUP_BYTES or len(self._rows) >= _GROUP_ROWS):
+            self._write_group()
+        if image.extra is not None:
+            self._copies.append(image.extra)
+        cells = {_column(kind): {"bytes": content} for kind, content in outcome.pictures.items()}
+        error = outcome.error and outcome.error.encode(errors="backslashreplace").decode()
+        self._rows.append(outcome.findings() | cells | {_MARK_COLUMN: self._mark, "error": error})
+        self._bytes += image.extra_bytes + sum(map(len, outcome.pictures.values()))
+        return {kind: self._names[_column(kind)] for kind in outcome.pictures}
+
+    def _write_group(self) -> None:
+        table = self._arrow.Table
+        mark, *added = table.from_pylist(self._rows, self._added).columns
+        copies = table.from_batches(self._copies).columns if self._copies else []
+        self._writer.write_table(table.from_arrays([mark, *copies, *added], schema=self._schema))
+        self._rows, self._copies, self._bytes = [], [], 0
+
+    def _end(self) -> None:
+        self._write_group()
+        self._writer.close()
+
+    def close(self) -> None:
+        if self._writer is not None:
+            with suppress(OSError):
+                self._writer.close()
+        super().close()
+
+
+class ParquetFormat(ShardFormat):
+    name = "parquet"
+    writer = ParquetWriter
+    extension = re.compile(r"(?<=[^/])\.parquet\Z", re.IGNORECASE)
+
+    def holds_images(self, path: str, settings: Settings) -> bool:
+        """Many datasets keep only their labels or captions in Parquet."""
+        try:
+            require("pyarrow", "parquet")
+            with storage.at(path).open_in_place() as file:
+                reader = ParquetReader(file)
+                return bool(reader.image_columns()) or reader.has_nested_images()
+        except MissingExtraError:
+            return bool(settings.column)
+        except (OSError, ValueError):
+            return True  # As an input, the damaged file is reported by name.
+
+    def is_self_contained(self, path: str, settings: Settings) -> bool:
+        with storage.at(path).open_local() as file:
+            reader = ParquetReader(file)
+            rows = _files_in_column(reader, _image_column(reader, settings.column))
+            return not any(content is None and image_path for content, image_path in rows)
+
+    def _images(self, file: IO[bytes], report: Report, config: RunConfig) -> Iterator[EncodedImage]:
+        reader, copy = ParquetReader(file), SOURCE in report.job.kinds
+        column, row = _image_column(reader, config.settings.column), 0
+        for batch in reader.batches(None if copy else [column]):
+            extra, size = (batch, batch.nbytes) if copy else (None, 0)
+            for data, path in files_in(batch, column):
+                content = _referenced(path, report.job.input.location) if data is None else data
+                progress = row / reader.rows
+                yield EncodedImage(content, str(row), _key(path, row), row, progress, extra, size)
+                row, extra, size = row + 1, None, 0
+
+    def find_mark(self, head: bytes) -> str:
+        return found[1].decode("latin-1") if (found := _MARK_PLACE.match(head)) else ""
+
+    def _open_output(self, file: IO[bytes]) -> AbstractContextManager[Fetch]:
+        return nullcontext(_ColumnCursor(file).fetch)
+
+    def _sample_names(self, line: Line, key: str) -> dict[str, int]:
+        """An absolute key is a path on the table's author's disk, so try each of its endings."""
+        parts = key.split("/")
+        endings = ("/".join(parts[-count:]) for count in range(1, len(parts)))
+        return dict.fromkeys(endings if posixpath.isabs(key) else [key], 1)
+
+
+class _ColumnCursor:
+    """Goes forward through one column of a Parquet file, and starts over for an earlier row."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._reader = ParquetReader(file)
+        self._next_row = self._reader.rows
+
+    def fetch(self, column: str, row: int) -> bytes | None:
+        if row < self._next_row:
+            self._files, self._next_row = _files_in_column(self._reader, column), 0
+        skipped, self._next_row = row - self._next_row, row + 1
+        return next((data for data, _ in itertools.islice(self._files, skipped, None)), None)
+
+
+def _files_in_column(reader: ParquetReader, name: str) -> Iterator[tuple[bytes | None, str | None]]:
+    return (file for batch in reader.batches([name]) for file in files_in(batch, name))
+
+
+def _column(kind: str) -> str:
+    return "saliency" if kind == "map" else kind
+
+
+def _free_name(name: str, taken: list[str]) -> str:
+    while name in taken:
+        name = f"saliency_{name}"
+    return name
+
+
+def _image_column(reader: ParquetReader, chosen: str | None) -> str:
+    columns = reader.image_columns()
+    if chosen is not None and reader.holds_files(chosen):
+        return chosen
+    if chosen is None and len(columns) == 1:
+        return columns[0]
+    if chosen is None and columns:
+        raise ShardError(f"{' and '.join(columns)} may hold the images. Choose one with --column")
+    if chosen is None and reader.has_nested_images():
+        raise ShardError("its images are in lists or structs. Give each a row and a column")
+    raise ShardError(
+        f"it has no column {f'{chosen} ' if chosen else ''}of bytes or of {{bytes, path}}. "
+        f"Its columns are {', '.join(reader.schema.names)}"
+    )
+
+
+def _key(path: str | None, row: int) -> str:
+    if not path or storage.at(path).is_remote:  # A URL may hold a secret.
+        return str(row)
+    return posixpath.splitext(path)[0] if is_image_name(path) else path
+
+
+def _referenced(path: str | None, table: str) -> Content:
+    """Return the file that a row without bytes points to, if both are on a disk."""
+    if not path:
+        return ImageError("the row has no image")
+    if storage.at(table).is_remote or storage.at(path).is_remote:
+        return ImageError("the row has only a path, which is not on the table's disk")
+    return Path(table).parent / path

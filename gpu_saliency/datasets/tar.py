@@ -1,0 +1,180 @@
+"""WebDataset: a tar in, and a tar out with the same samples in the same order."""
+
+import io
+import itertools
+import json
+import posixpath
+import re
+import tarfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import IO, NamedTuple
+
+from gpu_saliency.datasets.jobs import SOURCE, EncodedImage, Outcome, Report, RunConfig
+from gpu_saliency.datasets.shards import ShardFormat, ShardWriter
+from gpu_saliency.datasets.verification import Fetch
+from gpu_saliency.io.images import ImageError, is_image_name
+from gpu_saliency.io.manifest.fields import Line, member_of
+from gpu_saliency.io.shards import Member, Shard, ShardError, safe_name, sample_key
+from gpu_saliency.results import products
+
+# The mark is the comment of a global pax header (type "g") at the very start. A mark anywhere else
+# does not count, because another program's tar may hold our pictures.
+_MARK_PLACE = re.compile(rb".{156}g.{355}\d+ comment=([^\n]*)", re.DOTALL)
+# These tell a sample's photo from its other images, such as KEY.depth.png.
+_PHOTO_WORDS = re.compile(r"ima?ge?|rgb|colou?r|photo")
+_ANNOTATION_WORDS = re.compile(
+    r"alpha|anno|depth|disp|edge|flow|gt|label|mask|matte|normal|saliency|seg|thumb|trimap"
+)
+_PHOTO_EXTENSIONS = ("jpg", "jpeg", "jfif", "webp", "avif", "heic")
+
+
+class _SampleStart(NamedTuple):
+    """The `extra` of each sample's first image."""
+
+    copies: dict[str, bytes]  # The members for --save source, by what follows their key.
+    is_sample: bool  # False for a file such as README, which is only copied.
+
+
+class TarWriter(ShardWriter):
+    def _begin(self, file: IO[bytes], first: EncodedImage) -> None:
+        comment = {"comment": str(self._config.mark(self._job))}  # Tar tools ignore it.
+        self._archive = tarfile.TarFile(fileobj=file, mode="w", pax_headers=comment)
+
+    def _store(self, image: EncodedImage, outcome: Outcome) -> dict[str, str]:
+        stems = [f"{image.key}{_ending(image.member or '')}"]
+        if image.extra:
+            stems.insert(0, f"{image.key}")  # Only a sample's first image gets the short names.
+            self._names_in_sample: set[str] = set()
+            for ending, content in image.extra.copies.items():
+                self._add(f"{image.key}{ending}", content)
+            if not image.extra.is_sample:
+                return {}
+        names = {
+            kind: self._add(self._free_name(stems, _suffix(kind)), content)
+            for kind, content in outcome.pictures.items()
+        }
+        findings = outcome.findings() | {"member": image.member}
+        if image.content is None:
+            findings["status"] = "skipped"
+        self._add(self._free_name(stems, ".saliency.json"), json.dumps(findings).encode())
+        return names
+
+    def _free_name(self, stems: list[str], suffix: str) -> str:
+        """Avoid the names of copied members, such as a ground-truth KEY.mask.png."""
+        numbered = (f"{stems[-1]}.{number}" for number in itertools.count(2))
+        names = (stem + suffix for stem in itertools.chain(stems, numbered))
+        return next(name for name in names if name.lower() not in self._names_in_sample)
+
+    def _add(self, name: str, content: bytes) -> str:
+        member = tarfile.TarInfo(name)
+        member.size = len(content)
+        self._archive.addfile(member, io.BytesIO(content))
+        self._archive.members.clear()  # type: ignore[attr-defined]  # or memory grows with each
+        self._names_in_sample.add(name.lower())
+        return name
+
+    def _end(self) -> None:
+        self._archive.close()
+
+
+class TarFormat(ShardFormat):
+    name = "tar"
+    writer = TarWriter
+    extension = re.compile(r"(?<=[^/])\.(tar(\.(gz|bz2|xz))?|tgz)\Z", re.IGNORECASE)
+
+    def _images(self, file: IO[bytes], report: Report, config: RunConfig) -> Iterator[EncodedImage]:
+        job, chosen, has_images = report.job, config.settings.member, False
+        with closing(Shard(file, config.staging)) as shard:
+            for row, (key, members) in enumerate(shard.samples()):
+                images = _image_members(members, chosen)
+                has_images = has_images or bool(images)
+                if not (chosen or SOURCE in job.kinds):
+                    report.not_images += len(members) - len(images)
+                contents = {one: _read(shard, one) for one in members if SOURCE in job.kinds}
+                copies = {
+                    _ending(member.name): content
+                    for member, content in contents.items()
+                    if isinstance(content, bytes)
+                }
+                start = _SampleStart(copies, bool(images) or _is_sample(members))
+                progress, size = members[0].offset / shard.size, sum(map(len, copies.values()))
+                blank = EncodedImage(None, None, key, row, progress, start, size)
+                if not images and (start.is_sample or copies):
+                    yield _lacks(blank, members, chosen) if start.is_sample and chosen else blank
+                # Read them one by one: frame.0001.jpg to frame.9999.jpg are all one sample.
+                for member in images:
+                    content = contents[member] if contents else _read(shard, member)
+                    yield blank._replace(content=content, member=member.name)
+                    blank = blank._replace(extra=None, extra_bytes=0)
+            if shard.cut:
+                raise shard.cut
+        if not has_images and job.kinds and job.earlier_failures is not None:
+            raise ShardError("it has lost its images, so its earlier output stays")
+        if not has_images and chosen:
+            raise ShardError(f"no member's name ends in .{chosen}")
+        if not has_images and job.input.is_explicit:
+            raise ShardError("no member is named like an image. Choose one with --member")
+
+    def find_mark(self, head: bytes) -> str:
+        return found[1].decode("latin-1") if (found := _MARK_PLACE.match(head)) else ""
+
+    @contextmanager
+    def _open_output(self, file: IO[bytes]) -> Iterator[Fetch]:
+        with closing(Shard(file)) as shard:
+            yield lambda name, row: shard.read(member) if (member := shard.find(name)) else None
+
+    def _sample_names(self, line: Line, key: str) -> dict[str, int]:
+        """Any of a sample's images may match a mask named KEY, but its photo comes first."""
+        member = safe_name(member_of(line))
+        stem = posixpath.splitext(member)[0] if is_image_name(member) else member
+        is_photo = line["row"] is not None and line["outputs"].get("map") == key + _suffix("map")
+        return {key: 0} | {stem: 1} | ({key: 2} if is_photo else {})
+
+
+def _ending(name: str) -> str:
+    """Return what follows the key, such as ".depth.png"."""
+    return safe_name(name)[len(sample_key(name)) :]
+
+
+def _suffix(kind: str) -> str:
+    return ".saliency.png" if kind == "map" else products.suffix(kind)
+
+
+def _image_members(members: list[Member], chosen: str | None) -> list[Member]:
+    """Return a sample's images with its photo first, or only the one that --member chose."""
+    if chosen:
+        return [one for one in members if _ending(one.name).lower() == f".{chosen}"][:1]
+    images = [member for member in members if is_image_name(member.name)]
+    return sorted(images, key=_photo_first) if len(images) > 1 else images
+
+
+def _photo_first(member: Member) -> tuple[bool, bool, bool, str]:
+    """Sort by name alone, so that all samples agree, whatever the order of their members."""
+    words, _, extension = (ending := _ending(member.name).lower()).rpartition(".")
+    return (
+        bool(_ANNOTATION_WORDS.search(words)),
+        bool(words) and not _PHOTO_WORDS.search(words),
+        extension not in _PHOTO_EXTENSIONS,
+        ending,
+    )
+
+
+def _is_sample(members: list[Member]) -> bool:
+    """WebDataset's loader skips files such as README and ._1.jpg."""
+    name = members[0].name.rpartition("/")[2]
+    return len(members) > 1 or ("." in name and not name.startswith("."))
+
+
+def _lacks(blank: EncodedImage, members: list[Member], chosen: str) -> EncodedImage:
+    """Return the failure of a sample that lacks the member that --member chose."""
+    others = ", ".join(_ending(member.name)[1:] for member in members)
+    error = ImageError(f"the sample has no such member, only {others}")
+    return blank._replace(content=error, member=f"{blank.key}.{chosen}")
+
+
+def _read(shard: Shard, member: Member) -> bytes | ImageError:
+    try:
+        return shard.read(member)
+    except ImageError as error:
+        return error
