@@ -15,12 +15,15 @@ from gpu_saliency.io.manifest.fields import (
 )
 from gpu_saliency.io.temporary_index import pack, unpack
 
-# Planning does not need these, which are most of a line's bytes.
-_BLANKED: dict[str, object] = {"objects": [], "outputs": {}, "settings": {}}
+# The fields that planning needs. Storing whole lines would make a rerun slower.
+_KEPT_FIELDS = (
+    "input", "status", "name", "mark", "list", "list_line", "input_size", "input_stamp",
+    "input_checksum", "input_checksum_bytes", "output_sizes", "shard",
+)  # fmt: skip
 
 
 class History:
-    """Keeps the newest line of each image file and of each shard, without the `_BLANKED` fields."""
+    """Keeps the newest line of each image file and of each shard, with only `_KEPT_FIELDS`."""
 
     def __init__(self, index: sqlite3.Connection, manifest_files: list[str]) -> None:
         self._index = index
@@ -72,7 +75,8 @@ class History:
         for line, images in _last_lines(lines):
             self.settings[settings_digest_of(line)] = line["settings"]
             self.newest_time = max(self.newest_time, line["time"])
-            name, pickled = line["name"] and pack(line["name"]), pickle.dumps({**line, **_BLANKED})
+            name = line["name"] and pack(line["name"])
+            pickled = pickle.dumps({field: line.get(field) for field in _KEPT_FIELDS})
             yield pack(input_file(line)), line["time"], format_of(line), name, images, pickled
 
 

@@ -38,8 +38,9 @@ class Moves:
         for number, name in enumerate(possible_names(source)):
             if line := self._history.owner_of(name, source.format):
                 path = input_file(line)
-                is_namesake = posixpath.basename(path) == posixpath.basename(source.path)
-                if is_namesake and not self._inputs.has_listed(path):  # or it needs its own results
+                has_same_name = posixpath.basename(path) == posixpath.basename(source.path)
+                # A file that is still an input of this run keeps its results.
+                if has_same_name and not self._inputs.has_listed(path):
                     yield line
             elif number > 1:  # The numbered names are handed out in order, so there are no more.
                 return

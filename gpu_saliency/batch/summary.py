@@ -1,4 +1,4 @@
-"""The state of a run, for its progress bar and its last words."""
+"""The state of a run, for its progress bar and its closing summary."""
 
 from collections import Counter
 from dataclasses import dataclass, field

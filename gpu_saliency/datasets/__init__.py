@@ -20,7 +20,10 @@ FORMATS: dict[str, DatasetFormat] = {one.name: one for one in (FILES, TarFormat(
 
 
 def format_by_name(path: str) -> DatasetFormat | None:
-    return next((one for one in FORMATS.values() if one.is_named_like(path)), None)
+    for dataset_format in FORMATS.values():
+        if dataset_format.is_named_like(path):
+            return dataset_format
+    return None
 
 
 def read_stored(

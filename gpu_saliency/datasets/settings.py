@@ -87,7 +87,7 @@ class Settings:
 def recorded_changes(recorded: SettingsFields) -> dict[str, object] | None:
     """Return the parameters that the user set, and that the built-in method still has.
 
-    A user's own method gives None, because its module is not imported on a manifest's say-so.
+    A user's own method gives None, because a manifest alone must not make code be imported.
     """
     if recorded["method"] not in METHODS:
         return None
@@ -100,7 +100,7 @@ def _defaults(preset: str) -> dict[str, object]:
 
 
 def _nearest_preset(method: str, parameters: Mapping[str, object]) -> tuple[str, list[str]]:
-    """Return the --method that needs the fewest changes to get these parameters, and those."""
+    """Return the --method whose defaults are nearest, and the parameters that differ from them."""
     changes = {
         name: [n for n, value in parameters.items() if _defaults(name).get(n) != value]
         for name, preset in METHODS.items()

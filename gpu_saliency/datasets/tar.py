@@ -70,7 +70,8 @@ class TarWriter(ShardWriter):
         member = tarfile.TarInfo(name)
         member.size = len(content)
         self._archive.addfile(member, io.BytesIO(content))
-        self._archive.members.clear()  # type: ignore[attr-defined]  # or memory grows with each
+        # tarfile keeps every header that it has written, so memory would grow with the shard.
+        self._archive.members.clear()  # type: ignore[attr-defined]
         self._names_in_sample.add(name.lower())
         return name
 

@@ -52,22 +52,16 @@ def export(
         raise ValueError(f"-o takes a .parquet, .csv or .json (COCO) file, not {redact(target)}.")
     if min_confidence is not None:
         checked_number("--min-confidence", min_confidence, float, 0, 1)
-    root = None if relative_to is None else storage.absolute(relative_to)
-    roots = (
-        []
-        if root is None
-        else [storage.join(one, "") for one in (root, storage.at(root).resolve())]
-    )
+    roots = [] if relative_to is None else [storage.join(r, "") for r in _spellings(relative_to)]
     _check_target(target, overwrite)
-    spellings = target, storage.at(target).resolve()
+    target_spellings = _spellings(target)
+    keeps_failures = file_type.lists_failures and min_confidence is None
 
     def chosen() -> Iterator[Line]:
         for line in iter_manifest(folder):
-            if input_file(line) in spellings:
+            if input_file(line) in target_spellings:
                 raise FileExistsError(f"{target} is an input of the run. Choose another name.")
-            if line["width"] is None and (
-                min_confidence is not None or not file_type.lists_failures
-            ):
+            if line["width"] is None and not keeps_failures:
                 summary.failed += line["status"] != "ok"
             elif min_confidence and _confidence(line) < min_confidence:
                 summary.low_confidence += 1
@@ -86,6 +80,11 @@ def export(
         _check_target(target, overwrite)
         draft.publish()
     return summary
+
+
+def _spellings(path: str) -> tuple[str, str]:
+    """Return an absolute path as it was given, and with its links resolved as in a manifest."""
+    return (absolute := storage.absolute(path)), storage.at(absolute).resolve()
 
 
 def _check_target(target: str, overwrite: bool) -> None:
@@ -111,7 +110,6 @@ def _confidence(line: Line) -> float:
 
 
 def _relative(name: str, roots: list[str]) -> str:
-    """``roots`` has one folder as it was given, and with its links resolved as in the manifest."""
     for root in roots or [""]:
         if name.startswith(root):
             return name.removeprefix(root)

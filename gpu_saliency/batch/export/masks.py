@@ -54,12 +54,15 @@ def with_masks(
 
 
 def _has_masks(line: Line) -> bool:
-    """This is true of a shard's failed images too, so they do not make it be opened again."""
+    """A shard's failed images count too, so that the shard is opened only once."""
     return "mask" in output_file_sizes(line)
 
 
 def _object_mask(whole: NDArray[np.uint8], found: ObjectFields) -> NDArray[np.bool_]:
-    """Return the connected component in an object's box that has its area, or else all there."""
+    """Return the connected component in an object's box whose area is the object's.
+
+    If there is none, the object was merged from several, and gets all the mask within its box.
+    """
     x0, y0, x1, y1 = found["box"]
     components, _ = ndimage.label(whole[y0:y1, x0:x1])
     matching = np.flatnonzero(np.bincount(components.ravel())[1:] == found["area"]) + 1

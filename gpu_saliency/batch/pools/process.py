@@ -154,10 +154,8 @@ def serve() -> None:
                 call = partial(call, collect=lambda *part: answer(number, _Progress(*part)))
             answer(number, call())
         except BaseException as error:  # A user's function may call sys.exit.
-            is_unknown_backend = (
-                call and call.func is start_backend and isinstance(error, ValueError)
-            )
-            is_expected = is_unknown_backend or isinstance(error, FATAL_ERRORS)
+            is_bad_backend = call and call.func is start_backend and isinstance(error, ValueError)
+            is_expected = is_bad_backend or isinstance(error, FATAL_ERRORS)
             answer(number, error if is_expected else TaskLostError.of(error))
 
     threads = ThreadPoolExecutor(max_workers=1024)  # The dispatcher limits the number of tasks.

@@ -134,8 +134,9 @@ def _checked(line: Any, upgrader: LineUpgrader) -> Line:
         )
     try:
         upgraded = upgrader.upgrade(line)
-        if not (missing := Line.__required_keys__ - upgraded.keys()):
+        if upgraded.keys() >= Line.__required_keys__:
             return upgraded
+        missing = Line.__required_keys__ - upgraded.keys()
     except KeyError as error:
         missing = frozenset(error.args)
     raise ValueError(

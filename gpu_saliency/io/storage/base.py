@@ -85,9 +85,9 @@ class StoragePath(ABC):
         """Like `entries`, for a folder that may not have been created yet."""
         return self.entries()
 
+    @abstractmethod
     def size_lookup(self) -> Callable[[str], int | None]:
         """Return a function that gives the size of a file in this storage, or None if missing."""
-        return lambda path: stamp.size if (stamp := type(self)(path).stamp()) else None
 
     @abstractmethod
     def blocks(self) -> Iterator[bytes]:

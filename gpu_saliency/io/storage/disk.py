@@ -5,7 +5,7 @@ import itertools
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -55,6 +55,9 @@ class DiskPath(StoragePath):
     def entries_if_any(self) -> Iterator[FolderEntry]:
         with suppress(FileNotFoundError, NotADirectoryError):
             yield from self.entries()
+
+    def size_lookup(self) -> Callable[[str], int | None]:
+        return _size
 
     def blocks(self) -> Iterator[bytes]:
         with self._open_regular_file() as file:
@@ -113,6 +116,13 @@ class DiskPath(StoragePath):
         except FileNotFoundError:
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
             os.replace(partial, self.path)
+
+
+def _size(path: str) -> int | None:
+    try:
+        return os.stat(path).st_size
+    except (OSError, ValueError):
+        return None
 
 
 def _open_without_blocking(path: str, flags: int) -> int:

@@ -24,7 +24,7 @@ class WebPath(StoragePath):
         return as_file_path(redact(self.path))
 
     def exists(self) -> bool:
-        return False  # Only a download can tell, so `is_missing` is False too.
+        return False  # Only a download can tell whether the file exists or is missing.
 
     is_missing = exists
 
@@ -45,7 +45,7 @@ class WebPath(StoragePath):
         shown = redact(self.path)
         raise OSError(f"{shown} is on a web server, which has no folders to list or write to.")
 
-    entries = draft = write_bytes = _refuse
+    entries = size_lookup = draft = write_bytes = _refuse
 
     @contextmanager
     def _get(self) -> Iterator[Any]:
