@@ -7,24 +7,25 @@ import itertools
 import lzma
 import pickle
 import posixpath
-import re
 import tarfile
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from functools import partial
 from typing import IO, NamedTuple, Self
 
 from gpu_saliency.io.images import ImageError, is_image_name
 from gpu_saliency.io.temporary_index import open_index, pack, unpack
 
-_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], io.BufferedIOBase]] = {
-    rb"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file, mode="rb"),
-    rb"BZh[1-9]1AY&SY": bz2.BZ2File,
-    rb"\xfd7zXZ\x00": lzma.LZMAFile,
-}
 _BLOCK = tarfile.BLOCKSIZE
-_LARGEST_RECORD = _COPY_BYTES = 1 << 20
+_END_MARKER_BYTES = 2 * _BLOCK
+# Tar pads an archive with zeros to whole records, whose size is set by `tar -b` in blocks.
+_USUAL_RECORDS = [blocks * _BLOCK for blocks in (100, 126, 200, *(2**n for n in range(14)))]
+_LARGEST_RECORD = max(_USUAL_RECORDS)
+# A member that ends in this many zero bytes may have been zeroed. A zero int64 is shorter.
+_MEMBER_TAIL_BYTES = 16
+_COPY_BYTES = 1 << 20
 _MOST_LINKS = 16
 
 
@@ -33,7 +34,7 @@ class ShardError(ValueError):
 
 
 class CutShardError(ShardError):
-    """A shard ends early, and what lies before the cut is sound."""
+    """A shard is truncated, but the members before that point can be trusted."""
 
 
 class Member(NamedTuple):
@@ -49,7 +50,7 @@ def safe_name(name: str) -> str:
 
 
 def sample_key(name: str) -> str:
-    """A key ends at the first dot of the file's name.
+    """Return a member's WebDataset key: its path up to the first dot of the file's name.
 
     Examples
     --------
@@ -61,7 +62,7 @@ def sample_key(name: str) -> str:
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """Left to itself, tarfile takes a missing or damaged header for the end of the archive."""
+    """Raises at a missing or damaged header, which tarfile would take for the archive's end."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
@@ -76,8 +77,8 @@ class _StrictHeader(tarfile.TarInfo):
 class Shard:
     """A shard whose headers have all been checked, and indexed on disk.
 
-    That finds damage before any work is done, and brings together a sample's scattered members. A
-    compressed shard is first written out plain, to a nameless file in ``scratch``.
+    Indexing first finds damage before any work is done, and groups a sample's members even if they
+    are not adjacent. A compressed shard is decompressed to a temporary file in ``scratch``.
     """
 
     def __init__(self, file: IO[bytes], scratch: str = "") -> None:
@@ -91,7 +92,7 @@ class Shard:
             self._cleanup = self._cleanup.pop_all()
 
     def samples(self) -> Iterator[tuple[str, list[Member]]]:
-        """Yield each key with its members. A name that comes again starts a sample "KEY~2"."""
+        """Yield each key with its members. A repeated member name starts a new sample, "KEY~2"."""
         rows = self._index.execute(
             "SELECT min(offset) OVER (PARTITION BY key, turn) AS start, key, turn, name, offset, "
             "size, special FROM (SELECT *, row_number() OVER (PARTITION BY safe ORDER BY offset) "
@@ -140,22 +141,17 @@ class Shard:
     def _plain(self, file: IO[bytes], scratch: str) -> IO[bytes]:
         head = file.read(16)
         file.seek(0)
-        opener = next((o for magic, o in _DECOMPRESSORS.items() if re.match(magic, head)), None)
-        if opener is None:
+        if head.startswith(b"\x1f\x8b"):
+            blocks = iter(partial(gzip.GzipFile(fileobj=file, mode="rb").read1, _COPY_BYTES), b"")
+        elif head.startswith(b"BZh") and head[4:10] == b"1AY&SY":
+            blocks = _decompressed(file, bz2.BZ2Decompressor)
+        elif head.startswith(b"\xfd7zXZ\0"):
+            blocks = _decompressed(file, lzma.LZMADecompressor)
+        else:
             return file
         plain = self._cleanup.enter_context(tempfile.TemporaryFile(dir=scratch or None))  # noqa: SIM115
-        plain.writelines(self._decompressed(opener(file)))
-        if file.read(1):  # Two of the decompressors pass over a later stream that starts badly.
-            raise _damaged("other bytes follow its compressed data")
+        plain.writelines(_checked(blocks))
         return plain
-
-    def _decompressed(self, stream: io.BufferedIOBase) -> Iterator[bytes]:
-        try:
-            with stream:
-                yield from iter(lambda: stream.read1(_COPY_BYTES), b"")
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
-            # The checksum is at the end, so nothing vouches for what came before even a cut.
-            raise _damaged(error) from error
 
     def _rows(self) -> Iterator[tuple[object, ...]]:
         for header in self._headers():
@@ -166,17 +162,17 @@ class Shard:
                 yield *names, header.offset_data, header.size, special
 
     def _headers(self) -> Iterator[tarfile.TarInfo]:
-        """Go through every archive in the file, for `cat` may have joined several."""
+        """Yield the headers of every archive in the file, since `cat` may have joined several."""
         start = 0
         while True:
-            position = self._file.seek(start)
+            position, last = self._file.seek(start), None
             try:
                 self._archive = tarfile.TarFile(fileobj=self._file, tarinfo=_StrictHeader)
                 while header := self._archive.next():
                     self._archive.members.clear()  # type: ignore[attr-defined]
                     if header.size < 0:
                         raise tarfile.ReadError("a negative size")
-                    position = self._archive.offset
+                    position, last = self._archive.offset, header
                     yield header
             except tarfile.ReadError as error:
                 if position == 0:
@@ -185,39 +181,78 @@ class Shard:
                     raise _damaged(f"{error} at byte {position:,}") from error
                 self.cut = CutShardError(f"the shard is truncated at byte {self.size:,}")
                 return
-            start = self._end_of_archive(start, position)
+            start = self._end_of_padding(start, position, last)
             if start == self.size:
                 return
 
-    def _end_of_archive(self, start: int, zeros: int) -> int:
-        """Return where the closing zeros end. Any more than tar writes have replaced members."""
-        self._file.seek(zeros)
-        following = self._file.read(2 * _LARGEST_RECORD)
-        count = len(following) - len(following.lstrip(b"\0"))
-        if zeros + count < self.size:
-            count -= count % _BLOCK
-        length = zeros + count - start
-        # Two blocks, then up to a whole record: 10,240 bytes, or a power of two if one was chosen.
-        is_standard = length % tarfile.RECORDSIZE == 0
-        record = tarfile.RECORDSIZE if is_standard else min(length & -length, _LARGEST_RECORD)
-        too_few = count < 2 * _BLOCK and zeros + count < self.size
-        if too_few or count >= 2 * _BLOCK + max(record, _BLOCK):
-            raise _damaged(f"zeros from byte {zeros:,}, as a broken download leaves them")
-        return zeros + count
+    def _end_of_padding(self, start: int, members_end: int, last: tarfile.TarInfo | None) -> int:
+        """Return where the zeros after an archive's last member end, or raise if they are damage.
+
+        Zeros are also tar's end marker and padding, so a zeroed stretch looks like an early end. It
+        shows if it is too long for padding, or starts inside a member and is longer than usual.
+        """
+        self._file.seek(members_end)
+        following = self._file.read(_END_MARKER_BYTES + _LARGEST_RECORD)
+        zeros = len(following) - len(following.lstrip(b"\0"))
+        if members_end + zeros < self.size:
+            zeros -= zeros % _BLOCK  # The next archive starts at a block.
+        end = members_end + zeros
+        default, longest = _padding_limits(end - start)
+        padding = zeros - _END_MARKER_BYTES
+        if (
+            (padding < 0 and end < self.size)
+            or padding >= longest
+            or (padding > default and (last is None or self._ends_in_zeros(last)))
+        ):
+            raise _damaged(
+                f"zeros from byte {members_end:,}, as a broken download leaves them. If they are "
+                "padding from tar's -b option, pack the shard again without it"
+            )
+        return end
+
+    def _ends_in_zeros(self, member: tarfile.TarInfo) -> bool:
+        count = 0 if member.issparse() else min(member.size, _MEMBER_TAIL_BYTES)
+        if count:
+            self._file.seek(member.offset_data + member.size - count)
+        return count > 0 and not any(self._file.read(count))
+
+
+def _padding_limits(length: int) -> tuple[int, int]:
+    """Return the most padding in an archive of this length: by default, and with `tar -b`."""
+    if length % tarfile.RECORDSIZE:  # It is unpadded, or has records of a size that was chosen.
+        return 0, _LARGEST_RECORD
+    default = 2 * tarfile.RECORDSIZE  # `tar --concatenate` pads an already padded archive.
+    return default, max(default, *(size for size in _USUAL_RECORDS if length % size == 0))
+
+
+def _decompressed(
+    file: IO[bytes], new_decompressor: Callable[[], bz2.BZ2Decompressor | lzma.LZMADecompressor]
+) -> Iterator[bytes]:
+    """Decompress each stream in a file, and skip the zeros that bsdtar pads a stream with.
+
+    BZ2File and LZMAFile cannot be used: they silently drop a later stream whose start is damaged.
+    """
+    compressed = b""
+    while compressed or (compressed := file.read(_COPY_BYTES)):
+        if not (compressed := compressed.lstrip(b"\0")):
+            continue
+        decompressor = new_decompressor()
+        yield decompressor.decompress(compressed, _COPY_BYTES)
+        while not decompressor.eof:
+            more = file.read(_COPY_BYTES) if decompressor.needs_input else b""
+            if decompressor.needs_input and not more:
+                raise EOFError("it ends before its end-of-stream marker")
+            yield decompressor.decompress(more, _COPY_BYTES)
+        compressed = decompressor.unused_data
+
+
+def _checked(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    try:
+        yield from blocks
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        # The checksum is at the end, so even what precedes a truncation cannot be trusted.
+        raise _damaged(error) from error
 
 
 def _damaged(cause: object) -> ShardError:
     return ShardError(f"the shard is truncated or damaged ({cause})")
-
-
-def read_shard(file: IO[bytes]) -> Iterator[tuple[str, bytes | ImageError | None]]:
-    """Yield each file's name with its bytes, or why there are none, or None if it is no image."""
-    with closing(Shard(file)) as shard:
-        for _, members in shard.samples():
-            for member in members:
-                try:
-                    yield member.name, shard.read(member) if is_image_name(member.name) else None
-                except ImageError as error:
-                    yield member.name, error
-        if shard.cut:
-            raise shard.cut

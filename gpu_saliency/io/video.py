@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpu_saliency.core.extras import require
 from gpu_saliency.io.images import check_max_size, fit_size
-from gpu_saliency.io.truncation import Fault
+from gpu_saliency.io.video_containers import Fault
 from gpu_saliency.io.video_decoders import Stored, open_decoder
 from gpu_saliency.io.video_decoders import VideoError as VideoError
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageSequence
 
 from gpu_saliency.core.extras import require
-from gpu_saliency.io.truncation import Fault, find_fault
+from gpu_saliency.io.video_containers import Fault, find_fault
 
 if TYPE_CHECKING:
     from av import Packet, VideoFrame
@@ -173,8 +173,6 @@ class _FFmpegDecoder(Decoder):
         except self._av.FFmpegError as error:
             failure = error.strerror
         self.fault = find_fault(self._path) if self._path.is_file() else None
-        if self._format == "mxf" and count < (self._stream.duration or 0):  # Its unit is a frame.
-            self.fault = Fault.TRUNCATED
         if held is not None and held.is_corrupt:
             self.fault = self.fault or Fault.TRUNCATED
         # A broadcast does not state its frames' lengths, so the last before a fault may be a part.
@@ -189,7 +187,7 @@ class _WebpDecoder(Decoder):
     """The FFmpeg in PyAV 18 cannot read an animated WebP."""
 
     def __init__(self, path: Path) -> None:
-        self._image, self.fault = Image.open(path), find_fault(path)
+        self._image = Image.open(path)
         self.rate, self.expected_frames = _DEFAULT_RATE, getattr(self._image, "n_frames", 1)
 
     def close(self) -> None:

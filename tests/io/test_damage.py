@@ -28,18 +28,18 @@ def run_length_bmp():
     return plain[:30] + struct.pack("<II", 1, len(body)) + plain[38 : -grey.size] + body
 
 
-def fax():
+def fax(padding=b""):
     """The table of contents comes first here, where a tail of zeros leaves it whole."""
     bits = PHOTO[..., 1] > 100
     with Image.open(io.BytesIO(content := encode(bits, "TIFF", compression="group4"))) as image:
         strip = content[image.tag_v2[273][0] :][: image.tag_v2[279][0]]
-    packed = tiff(iter([strip]), shape=bits.shape, dtype="u1", compression="packbits")
+    packed = tiff(iter([strip + padding]), shape=bits.shape, dtype="u1", compression="packbits")
     for tag, old, new in ((258, 8, 1), (259, 32773, 4)):
         packed = packed.replace(*(struct.pack("<HHIH", tag, 3, 1, value) for value in (old, new)))
     return packed
 
 
-# What each kind of file can tell. All of them tell a cut and a tail of zeros.
+# The damage that each format can show, besides truncation and a tail of zeros.
 HOLES, BYTES = {"hole"}, {"hole", "byte"}
 FILES = {
     "JPEG": (lambda: encode(PHOTO, "JPEG", quality=95), HOLES),
@@ -79,11 +79,11 @@ FILES = {
     "JPEG 2000": (lambda: encode(PHOTO, "JPEG2000"), set()),
     "JPEG 2000, tiles": (lambda: encode(PHOTO, "JPEG2000", tile_size=(64, 64), no_jp2=True), set()),
 }
-# Here zeros are black, so a tail that starts with a row, or within the last, is a picture too.
+# In these formats zeros are black pixels, so only truncation shows.
 UNCOMPRESSED = ("TIFF", "BMP", "Netpbm")
-# In so few last bytes, zeros or a cut can spell other pixels.
+# Within this many bytes of the end, zeros or truncation can decode to other valid pixels.
 BLIND_BYTES = {"WebP": 32, "WebP, lossless": 32, "WebP, alpha": 32, "Netpbm, text": 4}
-BLIND_BYTES |= {"TIFF, LZW": 3, "TIFF, PackBits": 3, "TIFF, fax": 6}
+BLIND_BYTES |= {"TIFF, LZW": 3, "TIFF, PackBits": 128, "TIFF, fax": 6}
 
 
 def damaged(content, kind, at):
@@ -93,11 +93,6 @@ def damaged(content, kind, at):
         "hole": (content[:at] + bytes(512) + content[at + 512 :])[: len(content)],
         "byte": content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :],
     }[kind]
-
-
-def could_be_black(pixels):
-    lit = pixels.any(axis=2)
-    return lit.any(axis=1).all() or lit.sum() % lit.shape[1] == 0
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -113,7 +108,7 @@ def test_damage_gives_the_whole_picture_or_an_error(name):
             except ImageError:
                 continue
             assert (pixels.dtype, pixels.ndim) == (np.uint8, 3)
-            if kind == "tail" and name in UNCOMPRESSED and could_be_black(pixels):
+            if kind == "tail" and name in UNCOMPRESSED:
                 continue
             if kind in {"cut", "tail", *told} and len(content) - at > BLIND_BYTES.get(name, 0):
                 assert np.array_equal(pixels, whole), f"{kind} at {at} of {len(content)}"
@@ -123,7 +118,7 @@ def test_damage_gives_the_whole_picture_or_an_error(name):
 def test_half_a_file_is_an_error_even_where_pillow_is_told_to_pad(name, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     content = FILES[name][0]()
-    for kind in ("cut", "tail"):
+    for kind in ["cut"] if name in UNCOMPRESSED else ["cut", "tail"]:
         with pytest.raises(ImageError, match="truncated or damaged"):
             read_image(damaged(content, kind, len(content) // 3))
 
@@ -174,11 +169,30 @@ def test_a_progressive_jpeg_cut_between_scans_is_an_error():
         *((kind, {}) for kind in ("TIFF", "GIF", "QOI", "BMP", "PPM")),
     ],
 )
-def test_a_black_ground_is_not_taken_for_damage(kind, options):
-    picture = np.zeros((640, 240, 3), np.uint8)
-    picture[80:160, :120] = PHOTO
-    picture[160:240] = np.hstack([PHOTO, PHOTO])
-    assert distance(read_image(encode(picture, kind, **options)).pixels, picture) < 2
+def test_a_photo_with_a_black_margin_is_read(kind, options):
+    for margins in [((80, 480), (0, 120)), ((0, 20), (0, 12)), ((4, 4), (4, 4))]:
+        picture = np.pad(PHOTO, (*margins, (0, 0)))
+        content = encode(picture, kind, **options)
+        assert distance(read_image(content).pixels, picture) < 8
+
+
+def test_a_packbits_tiff_may_code_black_as_zeros():
+    content = encode(np.zeros((400, 8), bool), "TIFF", compression="packbits")
+    assert bytes(256) in content
+    assert not read_image(content).pixels.any()
+
+
+def test_a_fax_strip_may_be_padded_with_zeros():
+    assert distance(read_image(fax(bytes(40))).pixels, read_image(fax()).pixels) == 0
+
+
+@pytest.mark.parametrize("lossless", [False, True])
+def test_a_webps_coded_data_may_be_padded_with_zeros(lossless):
+    content = encode(PHOTO, "WEBP", lossless=lossless)
+    body = content[20:] + bytes(64)
+    chunk = content[8:16] + struct.pack("<I", len(body)) + body
+    padded = b"RIFF" + struct.pack("<I", len(chunk)) + chunk
+    assert distance(read_image(padded).pixels, read_image(content).pixels) == 0
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
-"""AVIF and HEIC, which share a container. Their decoders make up pixels from zeros."""
+"""AVIF and HEIC, which share the HEIF container."""
 
 import io
+import re
 from collections.abc import Iterator
 from typing import IO
+
+import numpy as np
 
 from gpu_saliency.core.extras import MissingExtraError, require
 from gpu_saliency.io.decoders import pillow
@@ -10,16 +13,33 @@ from gpu_saliency.io.decoders.base import CUT, HOLE, Request, Stored
 from gpu_saliency.io.formats import ImageError
 
 _AV1, _HEVC = b"av01", b"hvc1"
-# HEVC escapes every run of zeros, and AV1's arithmetic coder makes only short ones.
-_HOLES = {_AV1: bytes(128), _HEVC: bytes(8)}
-# Both end their coded data with a set bit.
-_TAIL = bytes(2)
+# HEVC escapes every run of zeros in its coded data, and AV1's arithmetic coder writes only short
+# ones. Both end that data with a set bit. So longer runs, and trailing zeros, can only be padding.
+_PADDING = {_AV1: re.compile(rb"\0(\0{127,}|\0*\Z)"), _HEVC: re.compile(rb"\0(\0{7,}|\0*\Z)")}
 _METADATA_ITEMS = (b"Exif", b"mime")
 
 
 def decode(file: IO[bytes], request: Request) -> Stored:
     content = bytearray(file.read())
-    if _AV1 in _check_items(content) or content[8:11] == b"avi":
+    kinds, coded_spans = _read_items(content)
+    is_avif = _AV1 in kinds or content[8:11] == b"avi"
+    altered = content.copy()
+    for start, end in coded_spans:
+        if end > len(content):
+            raise ValueError(CUT)
+        padding = _PADDING[_AV1 if is_avif else _HEVC]
+        altered[start:end] = padding.sub(lambda zeros: b"\xff" * len(zeros[0]), content[start:end])
+    stored = _load(content, is_avif, request)
+    # Padding has no effect on the image. If changing it has one, it was decoded as pixels.
+    if altered != content and not np.array_equal(
+        np.asarray(stored.picture), np.asarray(_load(altered, is_avif, request).picture)
+    ):
+        raise ValueError(HOLE)
+    return stored
+
+
+def _load(content: bytearray, is_avif: bool, request: Request) -> Stored:
+    if is_avif:
         return pillow.load(pillow.open_as("Avif", bytes(content), request), request)
     try:
         pillow_heif = require("pillow_heif", "heic")
@@ -28,17 +48,17 @@ def decode(file: IO[bytes], request: Request) -> Stored:
     return pillow.load(pillow_heif.HeifImageFile(io.BytesIO(content)), request)
 
 
-def _check_items(content: bytearray) -> set[bytes]:
-    """Refuse coded pictures that are cut or zeroed, and return the kinds of item.
+def _read_items(content: bytearray) -> tuple[set[bytes], list[tuple[int, int]]]:
+    """Return the types of the file's items, and where each coded image starts and ends.
 
-    EXIF and XMP items are renamed, so that no flaw in them stops the decoder. The orientation is
-    stored elsewhere.
+    EXIF and XMP items are renamed in place, so that a flaw in them cannot stop the decoder. The
+    orientation is not lost, since HEIF stores it in a property of its own.
     """
     top = {name: (start, end) for name, start, end in _boxes(content, 0, len(content))}
     start, end = top.get(b"meta", (0, 0))
     meta = {name: (start, end) for name, start, end in _boxes(content, start + 4, end)}
     if not {b"iinf", b"iloc"} <= meta.keys():
-        return set()
+        return set(), []
     kinds = {}
     start, end = meta[b"iinf"]
     for _, entry, _ in _boxes(content, start + (8 if content[start] else 6), end):
@@ -46,14 +66,9 @@ def _check_items(content: bytearray) -> set[bytes]:
         kinds[int.from_bytes(content[entry + 4 : at - 2])] = kind = bytes(content[at : at + 4])
         if kind in _METADATA_ITEMS:
             content[at : at + 4] = b"skip"
-    for item, start, end in _extents(io.BytesIO(content[slice(*meta[b"iloc"])])):
-        if (hole := _HOLES.get(kinds.get(item, b""))) is None:
-            continue
-        if end > len(content):
-            raise ValueError(CUT)
-        if content.find(hole, start, end) >= 0 or content.endswith(_TAIL, start, end):
-            raise ValueError(HOLE)
-    return set(kinds.values())
+    extents = _extents(io.BytesIO(content[slice(*meta[b"iloc"])]))
+    spans = [(start, end) for item, start, end in extents if kinds.get(item) in (_AV1, _HEVC)]
+    return set(kinds.values()), spans
 
 
 def _boxes(content: bytearray, start: int, end: int) -> Iterator[tuple[bytes, int, int]]:
@@ -69,7 +84,7 @@ def _boxes(content: bytearray, start: int, end: int) -> Iterator[tuple[bytes, in
 
 
 def _extents(table: IO[bytes]) -> Iterator[tuple[int, int, int]]:
-    """Yield each item's number and places in the file (ISO/IEC 14496-12, ItemLocationBox)."""
+    """Yield each item's ID and byte ranges in the file (ISO/IEC 14496-12, ItemLocationBox)."""
 
     def take(count: int) -> int:
         if len(field := table.read(count)) < count:

@@ -76,7 +76,7 @@ def decode(file: IO[bytes], request: Request) -> Stored:
     return Stored(from_pillow(image), size, orientation, info, reduction)
 
 
-def check_part(tables: bytes | None, part: bytes) -> None:
+def check_tiff_segment(tables: bytes | None, part: bytes) -> None:
     """Refuse a zeroed strip or tile of a TIFF, whose tables may be stored apart."""
     if not part.rstrip(b"\0").endswith(_END):
         raise ValueError(CUT)

@@ -1,37 +1,36 @@
 """GIF, QOI, BMP and Netpbm, none of which has a checksum."""
 
 import re
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_saliency.io.decoders import pillow
-from gpu_saliency.io.decoders.base import CUT, HOLE, Request, Stored
+from gpu_saliency.io.decoders.base import CUT, Request, Stored
 
 _QOI_END = bytes(7) + b"\1"
 _GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
 _NETPBM_HEADER = re.compile(rb"P([56fF])%s(\d+)%s(\d+)%s([-+.\deE]+)\s" % (_GAP, _GAP, _GAP))
-_FEWEST_PHOTO_LEVELS = 16
 
 
 def decode_gif(file: IO[bytes], request: Request) -> Stored:
     content = file.read()
     image = pillow.open_as("Gif", content, request)
-    # The first frame's blocks each start with their length, and an empty one ends them.
+    # Each block of the first frame starts with its length, and an empty block ends the frame.
     end = image.tile[0].offset
     while end < len(content) and content[end]:
         end += 1 + content[end]
-    # A whole frame closes with a code that is not zero, which leaves at most one byte that is.
-    if content.endswith(bytes(3), 0, end):
-        raise ValueError(HOLE)
-    image.fp.truncate(end)  # type: ignore[union-attr]  # Pillow would read on for missing pixels.
+    if (rest := content[end + 1 :]) and not rest.strip(b"\0"):
+        raise ValueError("zeros stand in place of its end marker")
+    # Pillow would decode whatever follows the frame in place of missing pixels.
+    image.fp.truncate(end)  # type: ignore[union-attr]
     return pillow.load(image, request)
 
 
 def decode_qoi(file: IO[bytes], request: Request) -> Stored:
     content = file.read()
-    # The format keeps long runs of zeros for its end marker, so the pixels end at the first.
+    # QOI forbids long runs of zeros among its pixels, to keep its end marker unique. Cutting the
+    # file at such a run makes the decoder report any pixels that are missing.
     end = content.find(bytes(16), 14)
     if end >= 0:
         content = content[:end]
@@ -43,20 +42,16 @@ def decode_qoi(file: IO[bytes], request: Request) -> Stored:
 def decode_bmp(file: IO[bytes], request: Request) -> Stored:
     content = file.read()
     image = pillow.open_as("Bmp", content, request)
-    codec, _, _, layout = image.tile[0]
-    if codec == "bmp_rle":  # Zeros would each end a row. The pixels end with 0 1.
+    if image.tile[0].codec_name == "bmp_rle":
+        # Run-length data ends with the marker 00 01. Zeros in its place would decode as empty rows.
         image = pillow.open_as("Bmp", content.rstrip(b"\0"), request)
-    stored = pillow.load(image, request)
-    if codec == "raw" and content.endswith(bytes(image.width)):
-        assert isinstance(layout, tuple)
-        refuse_zero_tail(np.atleast_3d(np.asarray(stored.picture))[:: layout[-1]])
-    return stored
+    return pillow.load(image, request)
 
 
 def decode_netpbm(file: IO[bytes], request: Request) -> Stored:
     content = file.read()
     header = _NETPBM_HEADER.match(content)
-    if content[1:2] in b"123":  # Text, after which zeros are padding.
+    if content[1:2] in b"123":  # These variants are text, so trailing zero bytes are padding.
         content = content.rstrip(b"\0")
     if header is None or (header[1].isdigit() and int(header[4]) < 255):
         return pillow.load(pillow.open_as("Ppm", content, request), request)
@@ -69,26 +64,8 @@ def decode_netpbm(file: IO[bytes], request: Request) -> Stored:
     if len(content) < header.end() + count * dtype.itemsize:
         raise ValueError(CUT)
     pixels = np.frombuffer(content, dtype, count, header.end()).reshape(height, width, channels)
-    refuse_zero_tail(pixels)
-    if is_float:
+    if is_float:  # PFM stores the bottom row first.
         pixels = pixels[::-1]
     elif 255 < white < 65_535:
         pixels = np.rint(np.minimum(pixels / white, 1) * 65_535).astype(np.uint16)
     return Stored(pixels, (width, height), 1, {})
-
-
-def refuse_zero_tail(pixels: NDArray[Any]) -> None:
-    """Refuse uncompressed (H, W, C) rows, in the file's order, where zeros replaced the last ones.
-
-    Black is stored as zeros too. But no photo fills its whole width up to the middle of a row, and
-    is pure black from there on.
-    """
-    if pixels[-1].any():
-        return
-    height, width, _ = pixels.shape
-    last = height - 1 - int(pixels[::-1].any(axis=(1, 2)).argmax())
-    rows = pixels[max(last - 1, 0) : last + 1].reshape(-1, pixels.shape[2])
-    lit = np.asarray(rows.any(axis=1))
-    count = len(lit) - int(lit[::-1].argmax())
-    if count % width and lit[:count].mean() > 0.98 and len(np.unique(rows)) > _FEWEST_PHOTO_LEVELS:
-        raise ValueError(HOLE)

@@ -3,6 +3,7 @@
 import itertools
 import math
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
@@ -15,7 +16,6 @@ from tifffile import COMPRESSION, EXTRASAMPLE, FILLORDER, PHOTOMETRIC, TiffPage
 
 from gpu_saliency.io.decoders import jpeg, pillow
 from gpu_saliency.io.decoders.base import CUT, HOLE, Picture, Request, Stored, checked_orientation
-from gpu_saliency.io.decoders.simple import refuse_zero_tail
 from gpu_saliency.io.formats import ImageError
 from gpu_saliency.io.modes import eight_bits, from_pillow, hide
 
@@ -26,15 +26,15 @@ _COLOR_CHANNELS: dict[int, int] = {
     PHOTOMETRIC.RGB: 3,
     PHOTOMETRIC.SEPARATED: 4,
 }
-# More zeros in a row than each kind of coder ever writes. Deflate has a checksum.
-_HOLES: dict[int, bytes] = {
-    COMPRESSION.LZW: bytes(16),
-    COMPRESSION.PACKBITS: bytes(256),
-    COMPRESSION.CCITT_T6: bytes(16),
-}
-_PILLOWS = (COMPRESSION.OJPEG, COMPRESSION.CCITTRLE, COMPRESSION.CCITT_T4, COMPRESSION.CCITT_T6)
-_MOST_FINAL_ZEROS = 2
-_MOST_PAGES = 3  # that are searched for the picture behind a preview
+_LEFT_TO_PILLOW = (
+    COMPRESSION.OJPEG,
+    COMPRESSION.CCITTRLE,
+    COMPRESSION.CCITT_T4,
+    COMPRESSION.CCITT_T6,
+)
+_ZERO_RUN = bytes(16)
+_FAX_END_MARKER = "000000000001" * 2  # T.6 calls these bits the "end of facsimile block".
+_MOST_PAGES = 3  # Search this many pages for the full image behind a preview.
 # The tags that say how to read the pixels.
 _LAYOUT_TAGS = {258, 259, 262, 266, 273, 277, 278, 279, 284, 317, 320, 324, 325, 338, 339, 347}
 
@@ -63,7 +63,7 @@ def decode(file: IO[bytes], request: Request) -> Stored:
 
 def _color_channels(page: TiffPage) -> int:
     """Return how many channels of colour tifffile would give, or 0 if it is not the one to ask."""
-    if page.compression in _PILLOWS or page.compression not in tifffile.TIFF.DECOMPRESSORS:
+    if page.compression in _LEFT_TO_PILLOW or page.compression not in tifffile.TIFF.DECOMPRESSORS:
         return 0
     if page.photometric == PHOTOMETRIC.YCBCR:
         return 3 if page.compression == COMPRESSION.JPEG or page.subsampling == (1, 1) else 0
@@ -107,31 +107,51 @@ def _check_segments(page: TiffPage, file: IO[bytes]) -> None:
         raise ValueError("some of its strips or tiles are missing")
     if max(map(sum, places)) > page.parent.filehandle.size:
         raise ValueError(CUT)
-    hole = _HOLES.get(page.compression)
-    if hole is None and page.compression != COMPRESSION.JPEG:
-        return
-    for index, (start, length) in enumerate(places):
-        file.seek(start)
-        segment = file.read(length)
-        if hole is None:
-            jpeg.check_part(page.jpegtables, segment)
-            continue
-        bare = segment[: len(segment.rstrip(b"\0")) + _MOST_FINAL_ZEROS]
-        # The fax decoder makes up what is missing.
-        if hole in bare or (len(bare) < length and page.compression == COMPRESSION.CCITT_T6):
-            raise ValueError(HOLE)
-        if len(bare) < length and not _is_whole(page, bare, index):
-            raise ValueError(HOLE)
+    # Deflate has a checksum, and uncompressed pixels have nothing to check.
+    if check := _SEGMENT_CHECKS.get(page.compression):
+        for index, (start, length) in enumerate(places):
+            file.seek(start)
+            check(page, file.read(length), index)
 
 
-def _is_whole(page: TiffPage, segment: bytes, index: int) -> bool:
-    """Say whether a strip or tile spells all its pixels. Newer tifffiles pad one that does not."""
+def _check_jpeg(page: TiffPage, segment: bytes, _: int) -> None:
+    jpeg.check_tiff_segment(page.jpegtables, segment)
+
+
+def _check_fax(page: TiffPage, segment: bytes, _: int) -> None:
+    """T.6 has no code with over 11 zero bits, and its decoder invents the rows that it lacks."""
+    coded = _in_bit_order(page, segment.rstrip(b"\0"))
+    has_end = f"{int.from_bytes(coded[-4:]):032b}".rstrip("0").endswith(_FAX_END_MARKER)
+    if _ZERO_RUN in coded or (segment.endswith(bytes(3)) and not has_end):
+        raise ValueError(HOLE)
+
+
+def _check_length(page: TiffPage, segment: bytes, index: int) -> None:
+    """Refuse a segment that decodes to the wrong length, which tifffile may pad or cut to fit."""
+    if not (_ZERO_RUN in segment or segment.endswith(bytes(3))):
+        return  # Decoding twice is slow, so only segments that may have been zeroed are measured.
+    is_lzw = page.compression == COMPRESSION.LZW
+    if is_lzw:  # It has an end code, after which zeros are padding.
+        segment = segment[: len(segment.rstrip(b"\0")) + 2]
     _, _, (depth, rows, columns, channels) = page.decode(segment, index)
-    if page.fillorder == FILLORDER.LSB2MSB:
-        segment = bytes(imagecodecs.bitorder_decode(segment))
     row_bytes = math.ceil(columns * channels * np.mean(page.bitspersample) / 8)
-    decoded = tifffile.TIFF.DECOMPRESSORS[page.compression](segment)
-    return page.is_tiled or len(decoded) >= depth * rows * row_bytes
+    decoded = tifffile.TIFF.DECOMPRESSORS[page.compression](_in_bit_order(page, segment))
+    is_too_long = is_lzw and len(decoded) > depth * page.rowsperstrip * row_bytes
+    if not page.is_tiled and (len(decoded) < depth * rows * row_bytes or is_too_long):
+        raise ValueError(HOLE)
+
+
+def _in_bit_order(page: TiffPage, segment: bytes) -> bytes:
+    is_reversed = page.fillorder == FILLORDER.LSB2MSB
+    return bytes(imagecodecs.bitorder_decode(segment)) if is_reversed else segment
+
+
+_SEGMENT_CHECKS: dict[int, Callable[[TiffPage, bytes, int], None]] = {
+    COMPRESSION.JPEG: _check_jpeg,
+    COMPRESSION.CCITT_T6: _check_fax,
+    COMPRESSION.LZW: _check_length,
+    COMPRESSION.PACKBITS: _check_length,
+}
 
 
 def _metadata(page: TiffPage) -> dict[Any, Any]:
@@ -157,8 +177,6 @@ def _samples(page: TiffPage, file: IO[bytes], colors: int) -> NDArray[Any]:
         decoded = page.asarray(squeeze=False, maxworkers=1)
     # The axes are planes, depth, rows, columns and interleaved channels.
     block: NDArray[Any] = decoded.reshape(page.shaped)[:, 0]
-    if page.compression == COMPRESSION.NONE and not page.is_tiled:
-        refuse_zero_tail(block[-1])
     return block[0] if len(block) == 1 else np.moveaxis(block[..., 0], 0, -1)
 
 

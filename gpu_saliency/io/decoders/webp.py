@@ -1,7 +1,7 @@
 """WebP. It has no checksum, but its coded data ends where its last pixel does."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from imagecodecs import WebpError, webp_decode
@@ -14,7 +14,7 @@ Chunk = tuple[bytes, bytes]
 _METADATA = {b"ICCP": "icc_profile", b"EXIF": "exif", b"XMP ": "xmp"}
 _PICTURES = (b"VP8 ", b"VP8L", b"ANMF")
 _FRAME_HEADER_BYTES = 16
-_SLACK = 16  # more bytes than an encoder adds as it finishes
+_FLUSH_BYTES = 16  # An encoder writes fewer bytes than this after those that the decoder needs.
 
 
 def decode(file: IO[bytes], request: Request) -> Stored:
@@ -27,8 +27,7 @@ def decode(file: IO[bytes], request: Request) -> Stored:
     size = _size(chunks[0])
     request.check(*size)
     pixels = _load([*head, picture], request)
-    # A flat area can be coded as zeros too, but then the decoder needs all of them.
-    if bytes(_SLACK) in picture[1] and _loads([*head, _shortened(picture)], request):
+    if bytes(_FLUSH_BYTES) in picture[1] and _has_unused_data(head, picture, request):
         raise ValueError(HOLE)
     return Stored(pixels, size, request.orientation(info), info)
 
@@ -61,12 +60,33 @@ def _joined(chunks: list[Chunk]) -> bytes:
     )
 
 
-def _shortened(picture: Chunk) -> Chunk:
+def _has_unused_data(head: list[Chunk], picture: Chunk, request: Request) -> bool:
+    """Say whether the decoder reaches the last pixel well before the coded data ends.
+
+    Zeros decode to pixels faster than the bytes that they replaced, so a zeroed file has data left
+    over. Trailing zeros of which the decoder needs none are only padding.
+    """
+
+    def decodes(shorten: Callable[[bytes], bytes]) -> bool:
+        try:
+            _load([*head, _shortened(picture, shorten)], request)
+        except (OSError, EOFError, WebpError):
+            return False
+        return True
+
+    def without_padding(coded: bytes) -> bytes:
+        return coded[: len(coded.rstrip(b"\0")) + _FLUSH_BYTES // 2]
+
+    is_padded = picture[1].endswith(bytes(_FLUSH_BYTES)) and decodes(without_padding)
+    return not is_padded and decodes(lambda coded: coded[:-_FLUSH_BYTES])
+
+
+def _shortened(picture: Chunk, shorten: Callable[[bytes], bytes]) -> Chunk:
     name, body = picture
     if name != b"ANMF":
-        return name, body[:-_SLACK]
+        return name, shorten(body)
     *head, last = _chunks(body, _FRAME_HEADER_BYTES)
-    return name, body[:_FRAME_HEADER_BYTES] + _joined([*head, _shortened(last)])
+    return name, body[:_FRAME_HEADER_BYTES] + _joined([*head, _shortened(last, shorten)])
 
 
 def _load(chunks: list[Chunk], request: Request) -> Picture:
@@ -74,11 +94,3 @@ def _load(chunks: list[Chunk], request: Request) -> Picture:
     if chunks[-1][0] == b"ANMF":  # Only Pillow lays a frame on its canvas.
         return pillow.load(pillow.open_as("WebP", content, request), request).picture
     return webp_decode(content)
-
-
-def _loads(chunks: list[Chunk], request: Request) -> bool:
-    try:
-        _load(chunks, request)
-    except (OSError, EOFError, WebpError):
-        return False
-    return True
