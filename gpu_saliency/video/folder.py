@@ -1,6 +1,5 @@
 """A clip's output folder: which files in it may be replaced, and when."""
 
-import functools
 import hashlib
 import math
 import re
@@ -10,7 +9,6 @@ import tempfile
 from pathlib import Path
 
 from gpu_saliency.io.marks import HEAD_BYTES, UNKNOWN_ORIGIN, Mark, parse_mark
-from gpu_saliency.video.recognition import is_preview_of
 
 FRAMES = "frames.jsonl"
 
@@ -96,20 +94,18 @@ class OutputFolder:
         before = min(int(size[1]), self.input_size) if size else self.input_size
         names = {self.mark.input, _content_digest(self._source, before)}
         marks = {path: parse_mark(head) for path, head in heads.items()}
-        if UNKNOWN_ORIGIN in marks.values() and not self._overwrite and self._preview_shows_clip:
-            names.add(UNKNOWN_ORIGIN.input)
         earlier = {path: mark is None or mark.input in names for path, mark in marks.items()}
         if not (self._overwrite or all(earlier.values())):
+            origin = (
+                "an older version, which did not record their clip"
+                if UNKNOWN_ORIGIN in marks.values()
+                else f"another clip, or from {self._source} before it changed"
+            )
             raise FileExistsError(
-                f"{self.path} holds results that were not made from {self._source} as it is now, "
-                "or that do not show their clip. Replace them with --overwrite, or choose another "
-                "output folder."
+                f"{self.path} holds results from {origin}. "
+                "Replace them with --overwrite, or choose another output folder."
             )
         return earlier
-
-    @functools.cached_property
-    def _preview_shows_clip(self) -> bool:
-        return is_preview_of(self._source, self.path / "preview.mp4", self.path / FRAMES)
 
     def _head(self, path: Path) -> bytes:
         """Return the start of a file that is ours, or that a crash left with nothing to lose."""

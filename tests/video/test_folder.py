@@ -152,31 +152,23 @@ def released(tmp_path):
     return shutil.copytree(Path(__file__).with_name("released"), tmp_path / "out")
 
 
-def test_outputs_that_do_not_name_their_clip_are_known_by_their_preview(clip, released):
-    line = lines(released)[0]
-    assert cli(clip, released).exit_code == 0
+def test_the_first_releases_outputs_are_replaced_only_on_request(clip, released):
+    line, before = lines(released)[0], contents(released)
+    result = cli(clip, released)
+    assert (result.exit_code, contents(released)) == (2, before)
+    assert "an older version" in result.stderr
+    assert "--overwrite" in result.stderr
+    assert cli(clip, released, "--overwrite").exit_code == 0
     assert frame_counts(released) == (6, 6, 6)
     assert line.keys() <= lines(released)[0].keys()
     assert line["format"] == lines(released)[0]["format"]
 
 
-@pytest.mark.parametrize(
-    ("pictures", "times", "lost"),
-    [
-        (moving_square(2), None, None),
-        ([*moving_square(2), np.minimum(square(18, 20), square(70, 40, 8))], None, None),
-        (moving_square(3), [0, 0.1, 0.2], None),
-        (moving_square(3), None, "preview.mp4"),
-    ],
-)
-def test_such_outputs_stay_unless_they_show_the_clip(released, tmp_path, pictures, times, lost):
-    path = write_clip(tmp_path / "a.mp4", pictures, times=times)
-    if lost:
-        (released / lost).unlink()
-    before, result = contents(released), cli(path, released)
-    assert (result.exit_code, contents(released)) == (2, before)
-    assert "--overwrite" in result.stderr
-    assert cli(path, released, "--overwrite").exit_code == 0
+def test_a_partial_run_never_replaces_the_first_releases_outputs(released, tmp_path):
+    path = write_clip(tmp_path / "a.mkv", noisy(moving_square(12)), "ffv1")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    before = contents(released)
+    assert (cli(path, released, "--overwrite").exit_code, contents(released)) == (1, before)
 
 
 def test_saving_one_more_kind_keeps_the_videos_that_still_match(clip, tmp_path):
