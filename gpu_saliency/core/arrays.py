@@ -104,14 +104,15 @@ def as_images(images: UserArray, channel_axis: int = -1) -> UserArray:
     return _channels_last(batch, channel_axis)
 
 
-def to_uint8(image: NDArray[Any]) -> NDArray[np.uint8]:
-    """Round a checked host image to 8 bits, the depth at which every method works."""
+def to_uint8(image: NDArray[Any], *, keep_brightness: bool = False) -> NDArray[np.uint8]:
+    """Convert a checked host image to 8 bits, at which every method works. See core/depth.py."""
     if image.dtype == np.uint8:
         return image
     if image.dtype == bool:
         return image.astype(np.uint8) * np.uint8(255)
     if image.dtype == np.uint16:
-        return to_eight_bits(np.atleast_3d(image)).reshape(image.shape)
+        pixels = to_eight_bits(np.atleast_3d(image), keep_brightness=keep_brightness)
+        return pixels.reshape(image.shape)
     # Written so that NaN fails.
     if not (float(image.min()) >= -FLOAT_SLACK and float(image.max()) <= 1 + FLOAT_SLACK):
         raise ValueError(BAD_VALUES)

@@ -29,6 +29,12 @@ class Sample:
     has_channel_axis: bool = True
     metadata: Metadata = Metadata()  # noqa: RUF009
     error: Exception | None = None
+    unstretched: UserArray = None  # Set if `pixels` were deep, and got stretched for analysis.
+
+    @property
+    def output_pixels(self) -> UserArray:
+        """The pixels that crops and cutouts are made from."""
+        return self.pixels if self.unstretched is None else self.unstretched
 
     @property
     def pixel_count(self) -> int:

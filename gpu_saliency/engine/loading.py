@@ -12,6 +12,7 @@ from PIL import Image
 from gpu_saliency.backends import Backend
 from gpu_saliency.core import arrays
 from gpu_saliency.core.checks import checked_flag
+from gpu_saliency.core.depth import changes_brightness
 from gpu_saliency.core.samples import Sample, Source, name_error, source_of
 from gpu_saliency.io.images import MAX_PIXELS, check_max_size, fit_size, read_image, shrink
 
@@ -86,6 +87,7 @@ def _load(given: object, source: Source, options: ReadOptions) -> Sample:
             decoded.full_size,
             has_channel_axis=decoded.pixels.shape[2] > 1,
             metadata=decoded.metadata,
+            unstretched=decoded.unstretched,
         )
     if isinstance(image, list | tuple):
         raise TypeError("Expected one image, not a list. Give lists to detect_all.")
@@ -98,13 +100,19 @@ def _load(given: object, source: Source, options: ReadOptions) -> Sample:
         )
     view = arrays.as_image(image, options.channel_axis)
     size = (int(view.shape[1]), int(view.shape[0]))
+    unstretched = None
     if fit_size(size, options.max_size) != size:
-        pixels = shrink(arrays.to_uint8(arrays.to_host(view)), options.max_size)
+        host = arrays.to_host(view)
+        pixels = shrink(arrays.to_uint8(host), options.max_size)
+        if host.dtype == np.uint16 and changes_brightness(host):
+            unstretched = shrink(arrays.to_uint8(host, keep_brightness=True), options.max_size)
     else:
         pixels = arrays.copy(view, "K")
     template = pixels if arrays.is_on_device(pixels) else arrays.like(np.empty(1, np.uint8), image)
     channels_first = arrays.channels_come_first(options.channel_axis, 3)
-    return Sample(source, pixels, size, template, channels_first, image.ndim == 3)
+    return Sample(
+        source, pixels, size, template, channels_first, image.ndim == 3, unstretched=unstretched
+    )
 
 
 class Gathering:

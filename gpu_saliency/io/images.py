@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
 from gpu_saliency.core.checks import checked_number
+from gpu_saliency.core.depth import changes_brightness, to_eight_bits
 from gpu_saliency.core.samples import Metadata
 from gpu_saliency.io.decoders import pillow
 from gpu_saliency.io.decoders.base import Picture, Request, Size, Stored, fit_size
@@ -28,7 +29,7 @@ from gpu_saliency.io.formats import (
     MissingImageError,
     recognize,
 )
-from gpu_saliency.io.modes import eight_bits
+from gpu_saliency.io.modes import hide_non_finite
 
 __all__ = [
     "MAX_PIXELS",
@@ -74,11 +75,14 @@ class Decoded:
         Width and height before ``max_size``, in the orientation of ``pixels``.
     metadata : Metadata
         The colour profile and resolution, where they describe ``pixels``.
+    unstretched : array like ``pixels``, or None
+        The image at its own brightness, if its deep pixels were stretched to give ``pixels``.
     """
 
     pixels: NDArray[np.uint8]
     full_size: Size
     metadata: Metadata = Metadata()  # noqa: RUF009
+    unstretched: NDArray[np.uint8] | None = None
 
 
 def is_image_name(name: str | os.PathLike[str]) -> bool:
@@ -137,20 +141,28 @@ def read_image(
     check_max_size(max_size)
     stored = _decode(source, Request(max_pixels, exif, max_size, min_size))
     with _explained("image"):
-        picture = stored.picture
-        if not isinstance(picture, Image.Image):
-            picture = eight_bits(picture)
-        size = fit_size(stored.size, max_size)
-        # The box leaves out what a decoder rounds up as it shrinks.
-        across, down = (side / stored.reduction for side in stored.size)
-        if size != stored.size and max(size) <= math.ceil(max(across, down)):
-            picture = _resize(picture, size, (across, down))
-        if stored.orientation in _UPRIGHT:
-            picture = _to_pillow(picture).transpose(_UPRIGHT[stored.orientation])
-        pixels = _to_array(picture)
+        picture, unstretched = stored.picture, None
+        if not isinstance(picture, Image.Image) and picture.dtype != np.uint8:
+            deep = hide_non_finite(picture)
+            picture = to_eight_bits(deep)
+            if changes_brightness(deep):
+                unstretched = _oriented(to_eight_bits(deep, keep_brightness=True), stored, max_size)
+        pixels = _oriented(picture, stored, max_size)
     width, height = stored.size
     full_size = (height, width) if stored.orientation >= 5 else stored.size
-    return Decoded(pixels, full_size, _metadata(stored, pixels))
+    return Decoded(pixels, full_size, _metadata(stored, pixels), unstretched)
+
+
+def _oriented(picture: Picture, stored: Stored, max_size: int | None) -> NDArray[np.uint8]:
+    """Shrink a file's 8-bit picture to `max_size`, and turn it upright."""
+    size = fit_size(stored.size, max_size)
+    # A JPEG decoder rounds its reduced size up. This extent leaves the partial last pixel out.
+    across, down = (side / stored.reduction for side in stored.size)
+    if size != stored.size and max(size) <= math.ceil(max(across, down)):
+        picture = _resize(picture, size, (across, down))
+    if stored.orientation in _UPRIGHT:
+        picture = _to_pillow(picture).transpose(_UPRIGHT[stored.orientation])
+    return _to_array(picture)
 
 
 def read_values(source: Source) -> NDArray[Any]:

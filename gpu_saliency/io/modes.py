@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gpu_saliency.core.depth import to_eight_bits
-
 
 def from_pillow(image: Image.Image) -> Image.Image | NDArray[Any]:
     """Return an image in mode L, LA, RGB, RGBX or RGBA, or else (H, W, C) values."""
@@ -30,11 +28,19 @@ def from_pillow(image: Image.Image) -> Image.Image | NDArray[Any]:
     return image.convert("RGBA" if image.has_transparency_data else "RGB")
 
 
-def eight_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
-    """Scale a file's (H, W, C) values, and make NaN and infinity transparent."""
+def hide_non_finite(values: NDArray[Any]) -> NDArray[Any]:
+    """Make the (H, W, C) pixels that hold NaN or infinity transparent."""
     if values.dtype.kind == "f" and not (known := np.isfinite(values)).all():
-        values = hide(values, ~np.asarray(known.all(axis=2)))
-    return values if values.dtype == np.uint8 else to_eight_bits(values)
+        return hide(values, ~np.asarray(known.all(axis=2)))
+    return values
+
+
+def widen(values: NDArray[Any], bits: int | tuple[int, ...]) -> NDArray[Any]:
+    """Scale unsigned samples whose file states a depth such as 4 or 14 bits to 8 or 16 bits."""
+    if not isinstance(bits, int) or bits == 8 or bits >= 16 or values.dtype.kind not in "bu":
+        return values
+    dtype = np.uint8 if bits < 8 else np.uint16
+    return np.asarray(values.astype(np.uint32) * np.iinfo(dtype).max // (2**bits - 1), dtype)
 
 
 def hide(values: NDArray[Any], hidden: NDArray[Any]) -> NDArray[Any]:

@@ -140,20 +140,24 @@ class Pictures(Findings[Kind]):
 
     def _host_cutout(self, threshold: float | None) -> Pixels:
         cut = mattes.soft_cutout if threshold is None else mattes.hard_cutout
-        return cut(self._host_image, arrays.to_host(self.mask(threshold)))
+        return cut(_host_output(self._input), arrays.to_host(self.mask(threshold)))
 
     @cached_property
     def _host_image(self) -> Pixels:
         return arrays.to_uint8(arrays.to_host(self._input.pixels))
 
 
+def _host_output(sample: Sample) -> Pixels:
+    return arrays.to_uint8(arrays.to_host(sample.output_pixels), keep_brightness=True)
+
+
 def window_of(sample: Sample, box: crops.Box, size: crops.Size | None) -> arrays.UserArray:
     """Return a contiguous copy of a window, in the input's layout and kind and on its device."""
     x0, y0, x1, y1 = box
     if size is None:
-        window = sample.pixels[y0:y1, x0:x1]
+        window = sample.output_pixels[y0:y1, x0:x1]
     else:  # The whole image decides how 16 bits become 8.
-        window = crops.resized(arrays.to_uint8(arrays.to_host(sample.pixels))[y0:y1, x0:x1], size)
+        window = crops.resized(_host_output(sample)[y0:y1, x0:x1], size)
     window = _in_layout_of(sample, window) if sample.has_channel_axis else window[..., 0]
     return arrays.like(arrays.copy(window, "C"), sample.template)
 

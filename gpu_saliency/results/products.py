@@ -127,7 +127,7 @@ def encode(key: str, result: Result, mark: str) -> bytes:
         return encode_picture(product.draw(result), "png", mark, inherited)
     crop = Crop.of(key)
     x0, y0, x1, y1 = result.crop_box(float(crop.aspect), margin=crop.margin)
-    pixels = result.sample.pixels[y0:y1, x0:x1]
+    pixels = result.sample.output_pixels[y0:y1, x0:x1]
     if crop.size is not None:
         width, height = crops.output_size(crop.aspect, crop.size)
         pixels = crops.resized(pixels, (width, height))

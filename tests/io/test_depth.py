@@ -10,8 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from skimage import data
+from typer.testing import CliRunner
 
 import gpu_saliency as gs
+from gpu_saliency.cli import app
 from gpu_saliency.core.arrays import to_uint8
 from gpu_saliency.io.images import ImageError, read_image
 from tests.io.files import PHOTO, distance, encode, tiff
@@ -86,6 +88,59 @@ def test_a_ten_bit_array_has_its_files_objects():
         gs.detect(image, "fasa", backend="numpy") for image in (WIDE * 4, tiff(WIDE * 4))
     )
     assert of_array.objects == of_file.objects != ()
+
+
+def night():
+    """The moon in a dark sky: too few bright pixels to count when the range is estimated."""
+    pixels = np.random.default_rng(0).normal(900, 27, (*PHOTO.shape[:2], 3))
+    pixels[38:41, 58:61] = 55_000
+    return pixels.astype(np.uint16)
+
+
+ORDINARY = {"night": night(), "underexposed": WIDE * 41, "fog": WIDE * 20 + 40_000}
+SUBJECT = np.pad(np.ones((40, 40)), ((20, 20), (40, 40)))
+
+
+@pytest.mark.parametrize("max_size", [None, 60])
+@pytest.mark.parametrize(
+    "form", [np.asarray, imagecodecs.png_encode, lambda a: tiff(a / 65_535, photometric="rgb")]
+)
+@pytest.mark.parametrize("scene", ORDINARY)
+def test_crops_and_cutouts_of_a_16_bit_photo_keep_its_brightness(scene, form, max_size):
+    deep = ORDINARY[scene]
+    shown = np.rint(deep / 257).astype(np.uint8)
+    assert distance(to_uint8(deep), shown) > 20  # Analysis does stretch it.
+    found, expected = (
+        gs.Result.from_map(image, SUBJECT, backend="numpy", max_size=max_size)
+        for image in (form(deep), shown)
+    )
+    crop = found.crop()
+    assert distance(np.rint(crop / 257) if crop.dtype == np.uint16 else crop, expected.crop()) < 1
+    assert distance(found.crop(size=30), expected.crop(size=30)) < 1
+    assert distance(found.cutout(0.5), expected.cutout(0.5)) < 1
+    thumbnail = gs.thumbnail(form(deep), (60, 40), "fasa", backend="numpy")
+    assert thumbnail.mean() == pytest.approx(shown.mean(), abs=1)
+
+
+def test_run_saves_a_16_bit_photo_at_its_own_brightness(tmp_path):
+    deep = ORDINARY["underexposed"]
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(deep))
+    options = ["--save", "crop,cutout", "--aspect", "3:2", "--method", "fasa", "--backend", "numpy"]
+    arguments = ["run", str(tmp_path / "a.png"), "-o", str(tmp_path / "out"), *options]
+    assert CliRunner().invoke(app, arguments).exit_code == 0
+    assert distance(read_image(tmp_path / "out/a.crop_3x2.jpg").pixels, deep / 257) < 2
+    cutout = read_image(tmp_path / "out/a.cutout.png").pixels
+    opaque = cutout[..., 3] == 255
+    assert distance(cutout[opaque][:, :3], deep[opaque] / 257) < 1
+
+
+@pytest.mark.parametrize(
+    "image",
+    [WIDE * 16, tiff(WIDE * 16), imagecodecs.jpeg2k_encode(WIDE * 64, bitspersample=14)],
+    ids=["12-bit array", "12-bit file", "stated as 14-bit"],
+)
+def test_a_crop_of_a_sensors_bits_is_not_dark(image):
+    assert distance(gs.Result.from_map(image, SUBJECT).crop(1.5, size=120), PHOTO) < 2
 
 
 @given(st.integers(0, 2**32), st.integers(0, 255), st.integers(0, 255), st.integers(1, 4))

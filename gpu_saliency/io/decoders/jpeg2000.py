@@ -9,6 +9,7 @@ import numpy as np
 
 from gpu_saliency.io.decoders import pillow
 from gpu_saliency.io.decoders.base import CUT, Request, Stored
+from gpu_saliency.io.modes import widen
 
 _START, _TILE, _END = b"\xff\x4f\xff\x51", b"\xff\x90", b"\xff\xd9"
 _DEPTH_OFFSET = 42
@@ -21,9 +22,9 @@ def decode(file: IO[bytes], request: Request) -> Stored:
         raise ValueError(CUT)
     content = content[: _end_of_tiles(content, start)] + _END
     image = pillow.open_as("Jpeg2K", content, request)
-    # Pillow drops the low bits of deep colour, which may be all that it uses.
-    if content[start + _DEPTH_OFFSET] & 0x7F >= 8:
-        pixels = np.atleast_3d(imagecodecs.jpeg2k_decode(content))
+    bits = (content[start + _DEPTH_OFFSET] & 0x7F) + 1
+    if bits > 8:  # Pillow would drop the low bits of colour, which may be the only ones in use.
+        pixels = widen(np.atleast_3d(imagecodecs.jpeg2k_decode(content)), bits)
         return Stored(pixels, image.size, 1, image.info)
     return pillow.load(image, request)
 

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, FILLORDER, PHOTOMETRIC, TiffPage
 
+from gpu_saliency.core.depth import to_eight_bits
 from gpu_saliency.io.decoders import jpeg, pillow
 from gpu_saliency.io.decoders.base import CUT, HOLE, Picture, Request, Stored, checked_orientation
 from gpu_saliency.io.formats import ImageError
-from gpu_saliency.io.modes import eight_bits, from_pillow, hide
+from gpu_saliency.io.modes import from_pillow, hide, hide_non_finite, widen
 
 _COLOR_CHANNELS: dict[int, int] = {
     PHOTOMETRIC.MINISWHITE: 1,
@@ -189,13 +190,15 @@ def _picture(page: TiffPage, values: NDArray[Any], colors: int, info: dict[Any, 
     if page.photometric == PHOTOMETRIC.PALETTE:
         color = _palette(page)[color[..., 0].astype(np.intp)]
     else:
-        color = _widened(color, page.bitspersample)
+        color = widen(color, page.bitspersample)
     if alpha is not None:
-        alpha = _widened(alpha, page.bitspersample)
+        alpha = widen(alpha, page.bitspersample)
         if page.extrasamples[:1] == (EXTRASAMPLE.ASSOCALPHA,):
             color = _divided(color, alpha)
     if page.photometric == PHOTOMETRIC.MINISWHITE:
-        color = ~eight_bits(color)[..., :1]
+        # Only unsigned samples have a highest value to subtract from.
+        color = ~(color if color.dtype.kind == "u" else to_eight_bits(hide_non_finite(color)))
+        color = color[..., :1]
     elif page.photometric == PHOTOMETRIC.SEPARATED:
         color = _to_rgb("CMYK", color, info)
     elif page.photometric == PHOTOMETRIC.YCBCR and page.compression != COMPRESSION.JPEG:
@@ -203,7 +206,7 @@ def _picture(page: TiffPage, values: NDArray[Any], colors: int, info: dict[Any, 
     if alpha is not None:
         return np.dstack([color, alpha if alpha.dtype == color.dtype else _rounded(alpha)])
     if "GDAL_NODATA" in page.tags and color.dtype != np.uint8:
-        return hide(color, (color == page.nodata).all(axis=2))
+        return hide(color, (values[..., :colors] == page.nodata).all(axis=2))
     return color
 
 
@@ -218,12 +221,6 @@ def _palette(page: TiffPage) -> NDArray[np.uint8]:
         raise ValueError("its palette is missing")
     # Some programs write 8-bit entries where the format has 16.
     return np.asarray(page.colormap.T >> (8 if page.colormap.max() > 255 else 0), np.uint8)
-
-
-def _widened(values: NDArray[Any], bits: int | tuple[int, ...]) -> NDArray[Any]:
-    if isinstance(bits, int) and bits < 8:
-        return np.asarray(values.astype(np.uint16) * 255 // (2**bits - 1), np.uint8)
-    return values
 
 
 def _share(values: NDArray[Any]) -> NDArray[np.float32]:
