@@ -18,7 +18,7 @@ from gpu_saliency.io.spreadsheets import as_text
 if TYPE_CHECKING:
     from gpu_saliency.metrics import Scores
     from gpu_saliency.metrics.folders import Folder
-    from gpu_saliency.metrics.rows import Row
+    from gpu_saliency.metrics.scoring import MaskScores
 
 _LABELS = {
     "count": "Images",
@@ -39,7 +39,9 @@ def evaluate(
     maps: Annotated[
         list[str], typer.Argument(metavar="MAPS", help="A folder of maps for each method.")
     ],
-    masks: Annotated[str, typer.Argument(metavar="MASKS", help="The folder of true masks.")],
+    masks: Annotated[
+        str, typer.Argument(metavar="MASKS", help="The folder of ground-truth masks.")
+    ],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the curves, as PNG, SVG or PDF.")
@@ -53,6 +55,12 @@ def evaluate(
     resize: Annotated[
         bool, typer.Option("--resize", help="Resize a map of another size to its mask's.")
     ] = False,
+    ignore: Annotated[
+        int | None,
+        typer.Option(
+            metavar="LABEL", help="Leave out the masks' pixels of this label, such as 255."
+        ),
+    ] = None,
 ) -> None:
     """Score saliency maps against ground-truth masks, paired by relative path and stem."""
     from gpu_saliency.cli.progress import Display
@@ -60,8 +68,8 @@ def evaluate(
     from gpu_saliency.metrics.folders import checked_root, list_folder
     from gpu_saliency.metrics.pairing import open_maps
     from gpu_saliency.metrics.plot import plot_curves
-    from gpu_saliency.metrics.rows import score_folders
     from gpu_saliency.metrics.scores import Totals
+    from gpu_saliency.metrics.scoring import ScoringOptions, score_folders
 
     with refusals():
         roots, truth = dict.fromkeys(map(checked_root, maps)), list_folder(masks)
@@ -70,7 +78,7 @@ def evaluate(
         folders = [open_maps(root, truth) for root in roots]
         totals = {redact(root): Totals() for root in roots}
         count, left_out = len(truth.files), 0
-        rows = score_folders(folders, truth, quick=quick, resize=resize, processes=cpu_threads())
+        rows = score_folders(folders, truth, ScoringOptions(quick, resize, ignore), cpu_threads())
         with _per_image_table(per_image, [*totals]) as record, Display("image", count) as display:
             for row in display.track(rows):
                 record(row)
@@ -114,8 +122,10 @@ def _check_plot_path(plot: Path, roots: list[str], truth: "Folder") -> None:
 
 
 @contextmanager
-def _per_image_table(path: Path | None, names: list[str]) -> Iterator[Callable[["Row"], None]]:
-    """Give what records a row. The file gets its name once it is whole."""
+def _per_image_table(
+    path: Path | None, names: list[str]
+) -> Iterator[Callable[["MaskScores"], None]]:
+    """Yield a function that writes one mask's rows. The file appears only when it is complete."""
     from gpu_saliency.io import storage
     from gpu_saliency.metrics.scores import AVERAGED
 
@@ -125,7 +135,7 @@ def _per_image_table(path: Path | None, names: list[str]) -> Iterator[Callable[[
     if path.suffix.lower() != ".csv" or path.is_dir():
         raise ValueError(f"--per-image takes a file name that ends in .csv, not {path}.")
 
-    def record(row: "Row") -> None:
+    def record(row: "MaskScores") -> None:
         for name, outcome in zip(names, row.outcomes, strict=True):
             cells: dict[str, object] = {"mask": as_text(row.mask), "maps": as_text(name)}
             if isinstance(outcome, str):

@@ -31,23 +31,13 @@ from gpu_saliency.io.formats import (
 )
 from gpu_saliency.io.modes import hide_non_finite
 
-__all__ = [
-    "MAX_PIXELS",
-    "Decoded",
-    "ImageError",
-    "Source",
-    "check_max_size",
-    "fit_size",
-    "is_image_name",
-    "read_image",
-    "read_values",
-    "shrink",
-]
+__all__ = ["ImageError", "fit_size"]  # Other modules import these two from here.
 
 MAX_PIXELS = 256_000_000
 _LARGE_FILE_BYTES, _HEAD_BYTES = 64 << 20, 1 << 20
+_PNG_COLOR_TYPE_OFFSET, _PNG_PALETTE = 25, 3
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image
+ImageSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image
 
 # What makes an image upright, by EXIF orientation. From 5 on, width and height change places.
 _UPRIGHT = {
@@ -64,7 +54,7 @@ _REREAD = ("JPEG", "MPO", "PNG", "TIFF", "PPM", "JPEG2000", "BMP", "GIF", "QOI",
 
 
 @dataclass(frozen=True, eq=False)
-class Decoded:
+class DecodedImage:
     """An image's pixels, and its size before any shrinking.
 
     Attributes
@@ -99,13 +89,13 @@ def is_image_name(name: str | os.PathLike[str]) -> bool:
 
 
 def read_image(
-    source: Source,
+    source: ImageSource,
     *,
     exif: bool = True,
     max_size: int | None = None,
     max_pixels: int = MAX_PIXELS,
     min_size: Size | None = None,
-) -> Decoded:
+) -> DecodedImage:
     """Decode an image to 8-bit pixels.
 
     Parameters
@@ -124,7 +114,7 @@ def read_image(
 
     Returns
     -------
-    Decoded
+    DecodedImage
 
     Raises
     ------
@@ -150,7 +140,7 @@ def read_image(
         pixels = _oriented(picture, stored, max_size)
     width, height = stored.size
     full_size = (height, width) if stored.orientation >= 5 else stored.size
-    return Decoded(pixels, full_size, _metadata(stored, pixels), unstretched)
+    return DecodedImage(pixels, full_size, _metadata(stored, pixels), unstretched)
 
 
 def _oriented(picture: Picture, stored: Stored, max_size: int | None) -> NDArray[np.uint8]:
@@ -165,7 +155,7 @@ def _oriented(picture: Picture, stored: Stored, max_size: int | None) -> NDArray
     return _to_array(picture)
 
 
-def read_values(source: Source) -> NDArray[Any]:
+def read_values(source: ImageSource) -> NDArray[Any]:
     """Read (H, W, C) values upright and at their stored depth: label 1 of 16 bits stays 1."""
     stored = _decode(source, Request(MAX_PIXELS))
     values, orientation = _to_array(stored.picture), stored.orientation
@@ -173,6 +163,21 @@ def read_values(source: Source) -> NDArray[Any]:
         values = values.swapaxes(0, 1)
     down, across = (-1 if orientation in turns else 1 for turns in ((3, 4, 7, 8), (2, 3, 6, 7)))
     return values[::down, ::across]
+
+
+def read_palette_indices(source: bytes | Image.Image) -> NDArray[Any] | None:
+    """Return the upright (H, W) indices of a PNG or Pillow image, or None if it has no palette."""
+    if isinstance(source, bytes):
+        if recognize(source).name != "PNG" or source[_PNG_COLOR_TYPE_OFFSET] != _PNG_PALETTE:
+            return None
+        with _explained("PNG"):
+            source = pillow.open_as("Png", source, Request(MAX_PIXELS))
+            source.load()
+    if source.mode != "P":
+        return None
+    indices = Image.fromarray(np.asarray(source))
+    indices.info = {name: value for name, value in source.info.items() if name != "transparency"}
+    return read_values(indices)[..., 0]
 
 
 def check_max_size(max_size: object) -> None:
@@ -187,9 +192,9 @@ def shrink(pixels: NDArray[np.uint8], max_size: int | None) -> NDArray[np.uint8]
     return pixels if size == full_size else _to_array(_resize(pixels, size, full_size))
 
 
-def _decode(source: Source, request: Request) -> Stored:
+def _decode(source: ImageSource, request: Request) -> Stored:
     if not isinstance(source, Image.Image):
-        with _open(source) as file:
+        with open_source(source) as file:
             return _decode_file(file, request)
     if isinstance(source, ImageFile.ImageFile) and source.tile:
         if source.fp is None or source.fp.closed:
@@ -201,7 +206,7 @@ def _decode(source: Source, request: Request) -> Stored:
         return pillow.load(source, request)
 
 
-def _open(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> IO[bytes]:
+def open_source(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> IO[bytes]:
     if isinstance(source, bytes | bytearray | memoryview):
         return io.BytesIO(source)
     try:

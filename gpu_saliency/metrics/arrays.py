@@ -1,4 +1,4 @@
-"""The array work that reading maps and masks, and scoring them, have in common."""
+"""Array helpers for reading maps and masks, and for scoring them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,8 +13,8 @@ from gpu_saliency.io.images import read_values
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 
-# Work goes in pieces of about this many pixels, which stay in the cache and bound the memory.
-PIECE_PIXELS = 1 << 17
+# Images are processed in strips of about this many pixels, which fit the cache and bound memory.
+_STRIP_PIXELS = 1 << 17
 _SAMPLE_SIDE = 64
 
 
@@ -36,8 +36,8 @@ def as_picture(array: Any, what: str) -> NDArray[Any]:
     return np.atleast_3d(values)
 
 
-def sample(picture: NDArray[Any]) -> NDArray[Any]:
-    """Return a few thousand evenly spread pixels, as rows of channels."""
+def sample_pixels(picture: NDArray[Any]) -> NDArray[Any]:
+    """Return a few thousand evenly brightness_and_chroma pixels, as rows of channels."""
     height, width = picture.shape[:2]
     down = 1 + height // _SAMPLE_SIDE
     across = 1 + width * -(-height // down) // _SAMPLE_SIDE**2
@@ -45,21 +45,23 @@ def sample(picture: NDArray[Any]) -> NDArray[Any]:
     return chosen.reshape(-1, chosen.shape[2])
 
 
-def spread(color: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Return each RGB pixel's highest channel, and how far its lowest lies below that."""
+def brightness_and_chroma(color: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return each grey or RGB pixel's highest channel, and how far its lowest lies below that."""
+    if color.shape[2] == 1:
+        return color[..., 0], np.zeros(1)
     red, green, blue = np.moveaxis(color.view(np.uint8) if color.dtype == bool else color, 2, 0)
     highest = np.maximum(np.maximum(red, green), blue)
     return highest, highest - np.minimum(np.minimum(red, green), blue)
 
 
-def pieces(span: slice, breadth: int, least: int = 1) -> Iterator[slice]:
-    """Cut a run of rows or columns, each of `breadth` pixels, into pieces."""
-    step = max(least, PIECE_PIXELS // max(breadth, 1))
+def strips(span: slice, breadth: int, least: int = 1) -> Iterator[slice]:
+    """Split rows or columns of `breadth` pixels each into strips that hold `least` or more."""
+    step = max(least, _STRIP_PIXELS // max(breadth, 1))
     return (slice(at, min(at + step, span.stop)) for at in range(span.start, span.stop, step))
 
 
 def bounds(mask: Mask) -> tuple[slice, slice]:
-    """Return the rows and columns that a mask's set pixels span. It must have some."""
+    """Return the rows and columns of a mask's bounding box. The mask must not be empty."""
     rows, columns = (np.flatnonzero(mask.any(axis=axis)) for axis in (1, 0))
     return slice(int(rows[0]), int(rows[-1]) + 1), slice(int(columns[0]), int(columns[-1]) + 1)
 

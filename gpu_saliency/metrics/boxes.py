@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from gpu_saliency.metrics.arrays import Floats, Mask, bounds, pieces
+from gpu_saliency.metrics.arrays import Floats, Mask, bounds, strips
 from gpu_saliency.metrics.inputs import load_mask
 
 MAX_BOXES = 10
-MIN_OVERLAP = 0.5
-# Drawn masks have stray pixels, which no box should have to find.
-_SPECK = 0.01
+MIN_IOU = 0.5
+# A component under this share of the largest one's area is a stray mark, and no object to find.
+_LEAST_AREA_SHARE = 0.01
 
 
 def mask_boxes(mask: Any) -> list[tuple[int, int, int, int]]:
     """Return the box of each object in a mask.
 
-    An object is an 8-connected region with at least 1% of the area of the largest one.
+    An object is an 8-connected component with at least 1% of the area of the largest one.
 
     Parameters
     ----------
@@ -48,9 +48,9 @@ def mask_boxes(mask: Any) -> list[tuple[int, int, int, int]]:
     if count == 1:
         return [(left, top, across.stop, down.stop)]
     areas = np.zeros(count + 1, np.intp)
-    for piece in pieces(slice(0, len(labels)), labels.shape[1]):
-        areas += np.bincount(labels[piece].ravel(), minlength=count + 1)
-    large = areas[1:] >= _SPECK * areas[1:].max()
+    for strip in strips(slice(0, len(labels)), labels.shape[1]):
+        areas += np.bincount(labels[strip].ravel(), minlength=count + 1)
+    large = areas[1:] >= _LEAST_AREA_SHARE * areas[1:].max()
     return [
         (left + columns.start, top + rows.start, left + columns.stop, top + rows.stop)
         for rows, columns in itertools.compress(ndimage.find_objects(labels), large)
@@ -104,7 +104,7 @@ def boxes_needed(found: Sequence[Any], mask: Mask, scale: tuple[float, float] = 
     boxes = boxes.reshape(1, -1, 4) * np.tile(scale, 2)
     sides = np.minimum(truth[..., 2:], boxes[..., 2:]) - np.maximum(truth[..., :2], boxes[..., :2])
     shared = sides.clip(0).prod(axis=-1)
-    finds = shared >= MIN_OVERLAP * (_area(truth) + _area(boxes) - shared)
+    finds = shared >= MIN_IOU * (_area(truth) + _area(boxes) - shared)
     ranks = np.where(finds, np.arange(1, boxes.shape[1] + 1), np.inf)
     return np.asarray(ranks.min(axis=1, initial=np.inf))
 

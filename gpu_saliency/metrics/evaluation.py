@@ -7,9 +7,10 @@ from typing import Any
 
 from gpu_saliency.core.samples import prefixed
 from gpu_saliency.metrics.folders import list_folder
+from gpu_saliency.metrics.masks import checked_ignore
 from gpu_saliency.metrics.pairing import open_maps
-from gpu_saliency.metrics.rows import score_folders
 from gpu_saliency.metrics.scores import ImageScores, Scores, score_image, summarize
+from gpu_saliency.metrics.scoring import ScoringOptions, score_folders
 from gpu_saliency.results.findings import Findings
 
 _PATHS = (str, os.PathLike)
@@ -22,6 +23,7 @@ def evaluate(
     objects: Iterable[Sequence[Any]] | None = None,
     quick: bool = False,
     resize: bool = False,
+    ignore: int | None = None,
 ) -> Scores:
     """Score saliency maps against their ground-truth masks.
 
@@ -42,6 +44,8 @@ def evaluate(
         Leave out the S-measure and weighted F, which take most of the time.
     resize : bool
         Resize a map of another size to its mask's, bilinearly. By default that is an error.
+    ignore : int, optional
+        A label in the masks whose pixels no measure counts, such as 255. See `as_mask`.
 
     Returns
     -------
@@ -55,12 +59,13 @@ def evaluate(
     >>> round(scores.max_f, 3), round(scores.mae, 3)
     (0.9, 0.033)
     """
+    options = ScoringOptions(quick, resize, None if ignore is None else checked_ignore(ignore))
     if isinstance(maps, _PATHS) and isinstance(masks, _PATHS) and objects is None:
-        return summarize(_score_folders(os.fspath(maps), os.fspath(masks), quick, resize))
+        return summarize(_score_folders(os.fspath(maps), os.fspath(masks), options))
     given = {"maps": _items(maps), "masks": _items(masks)}
-    return summarize(
-        _score_items(given if objects is None else given | {"objects": objects}, quick, resize)
-    )
+    if objects is not None:
+        given["objects"] = objects
+    return summarize(_score_items(given, options))
 
 
 def _items(many: Any) -> Iterable[Any]:
@@ -74,9 +79,7 @@ def _items(many: Any) -> Iterable[Any]:
     return items
 
 
-def _score_items(
-    given: dict[str, Iterable[Any]], quick: bool, resize: bool
-) -> Iterator[ImageScores]:
+def _score_items(given: dict[str, Iterable[Any]], options: ScoringOptions) -> Iterator[ImageScores]:
     ended = object()
     for index, row in enumerate(zip_longest(*given.values(), fillvalue=ended)):
         for name, item in zip(given, row, strict=True):
@@ -85,15 +88,15 @@ def _score_items(
         saliency, mask, *boxes = row
         found = boxes[0] if boxes else saliency.objects if isinstance(saliency, Findings) else None
         try:
-            yield score_image(saliency, mask, found, quick=quick, resize=resize)
+            yield score_image(saliency, mask, found, **options._asdict())
         except (TypeError, ValueError) as error:
             paths = " and ".join(repr(os.fspath(one)) for one in row if isinstance(one, _PATHS))
             raise prefixed(error, f"Image {index}" + (paths and f" ({paths})")) from error
 
 
-def _score_folders(maps: str, masks: str, quick: bool, resize: bool) -> Iterator[ImageScores]:
+def _score_folders(maps: str, masks: str, options: ScoringOptions) -> Iterator[ImageScores]:
     truth = list_folder(masks)
-    for row in score_folders([open_maps(maps, truth)], truth, quick=quick, resize=resize):
+    for row in score_folders([open_maps(maps, truth)], truth, options):
         (outcome,) = row.outcomes
         if isinstance(outcome, str):
             raise ValueError(outcome)

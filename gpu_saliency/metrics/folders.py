@@ -19,7 +19,7 @@ from gpu_saliency.io.urls import redact
 Item = TypeVar("Item")
 
 
-class Index(Mapping[str, list[Item]]):
+class DiskIndex(Mapping[str, list[Item]]):
     """Lists of items by key, in the keys' order. It spills to disk, so memory does not grow."""
 
     def __init__(self) -> None:
@@ -47,17 +47,17 @@ class Index(Mapping[str, list[Item]]):
 
 @dataclass(frozen=True)
 class Folder:
-    """``files`` has each key's names, which are relative to ``root``."""
+    """`files` lists image paths relative to `root`, by key: the path without its extension."""
 
     root: str
-    files: Index[str]
+    files: DiskIndex[str]
 
     def name(self, key: str) -> str:
         """Return a key's file. Where photos lie beside their maps or masks, that is the PNG."""
         names = self.files.get(key)
         if not names:
             raise ValueError(f"{shown(self.root, key)}.* is missing")
-        names = [name for name in names if stem(name) != key] or names  # 1.png.png, not 1.png
+        names = [name for name in names if stem(name) != key] or names  # Prefer 1.png.png to 1.png.
         best = sorted(filter(is_png, names)) or sorted(names)
         if len(best) > 1:
             both = " and ".join(shown(self.root, name) for name in best)
@@ -72,7 +72,7 @@ class Folder:
 
 
 def list_folder(root: str | os.PathLike[str]) -> Folder:
-    folder = Folder(checked_root(root), Index())
+    folder = Folder(checked_root(root), DiskIndex())
     for name in filter(is_image_name, walk(folder.root)):
         folder.files.add(stem(name), name)
     if not folder.files:

@@ -10,13 +10,19 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gpu_saliency.io.images import read_values
-from gpu_saliency.metrics.arrays import Floats, Mask, as_picture, sample, spread
-from gpu_saliency.metrics.masks import as_mask, decode_mask
+from gpu_saliency.metrics.arrays import (
+    Floats,
+    Mask,
+    as_picture,
+    brightness_and_chroma,
+    sample_pixels,
+)
+from gpu_saliency.metrics.masks import as_mask, read_mask
 from gpu_saliency.results.findings import Findings
 
 _FILES = (str, os.PathLike, bytes)
-# Lossy files of a grey map stay within this many levels of 255 between channels.
-_GREY = 8
+# Lossy compression moves the channels of a grey map at most this far apart, on the scale of 255.
+_MOST_GREY_CHROMA = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +34,13 @@ class Pair:
     ignored: Mask | None
 
     def stretch(self, values: NDArray[Any]) -> Floats:
-        """Scale some of the map's values as the map is scaled to [0, 1]. A constant one is not."""
+        """Min-max normalise values by the map's range. A constant map keeps its own scale."""
         white = _white(self.saliency)
         low, high = (end / white for end in self._range)
         return np.asarray((np.true_divide(values, white, dtype=np.float64) - low) / (high - low))
 
     def stretch_part(self, rows: slice, columns: slice) -> NDArray[np.float32]:
-        """Do as `stretch` on part of the map, in half the precision and a third of the time."""
+        """Apply `stretch` to a window of the map, in float32, which takes a third of the time."""
         low, high = self._range
         part = self.saliency[rows, columns]
         scaled = np.subtract(part, low, dtype=np.promote_types(part.dtype, np.float32))
@@ -48,10 +54,10 @@ class Pair:
 
 
 def as_pair(saliency: Any, mask: Any, *, resize: bool = False) -> Pair:
-    return pair_up(as_map(saliency), load_mask(mask), resize=resize)
+    return make_pair(as_map(saliency), load_mask(mask), resize=resize)
 
 
-def pair_up(saliency: NDArray[Any], mask: Mask, *, resize: bool) -> Pair:
+def make_pair(saliency: NDArray[Any], mask: Mask, *, resize: bool) -> Pair:
     if saliency.shape != mask.shape:
         if not resize:
             raise ValueError(
@@ -65,8 +71,8 @@ def pair_up(saliency: NDArray[Any], mask: Mask, *, resize: bool) -> Pair:
     return Pair(saliency, np.asarray(mask), ignored)
 
 
-def load_mask(mask: Any) -> Mask:
-    return decode_mask(mask) if isinstance(mask, _FILES) else as_mask(mask)
+def load_mask(mask: Any, ignore: int | None = None) -> Mask:
+    return (read_mask if isinstance(mask, _FILES) else as_mask)(mask, ignore=ignore)
 
 
 def as_map(saliency: Any) -> NDArray[Any]:
@@ -93,14 +99,14 @@ def as_map(saliency: Any) -> NDArray[Any]:
 
 
 def _grey(values: NDArray[Any]) -> NDArray[Any]:
-    """Lay a picture over black. Where only its alpha varies, the alpha is the map."""
+    """Reduce a map to one channel, composited on black. If only alpha varies, that is the map."""
     channels, white = values.shape[2], _white(values)
     grey, alpha = values[..., 1 if channels > 2 else 0], values[..., -1]
     has_alpha = channels % 2 == 0 and alpha.min() < alpha.max()
     if has_alpha and grey.min() == grey.max():
         return alpha
-    chroma = spread(sample(values)[None, :, :3])[1] if channels > 2 else np.zeros(1)
-    if (chroma > _GREY * white / 255).mean() > 0.01:
+    chroma = brightness_and_chroma(sample_pixels(values)[None, :, : 3 if channels > 2 else 1])[1]
+    if (chroma > _MOST_GREY_CHROMA * white / 255).mean() > 0.01:
         raise ValueError("This is in colour, so it is a photo or a heat map, not a grey map.")
     if not has_alpha:
         return grey

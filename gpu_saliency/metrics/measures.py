@@ -5,8 +5,8 @@ from typing import Any
 from gpu_saliency.metrics.arrays import Floats
 from gpu_saliency.metrics.inputs import as_pair
 from gpu_saliency.metrics.structure import structure_score
-from gpu_saliency.metrics.tallies import Tallies
-from gpu_saliency.metrics.thresholds import f_measure, threshold
+from gpu_saliency.metrics.thresholds import f_measure, threshold_scores
+from gpu_saliency.metrics.value_counts import ValueCounts
 from gpu_saliency.metrics.weighted import weighted_score
 
 
@@ -27,7 +27,7 @@ def mae(saliency: Any, mask: Any) -> float:
     >>> round(gs.metrics.mae([[0.0, 0.8, 0.4, 1.0]], [[0, 0, 1, 1]]), 3)
     0.35
     """
-    return threshold(Tallies(as_pair(saliency, mask))).mae
+    return threshold_scores(ValueCounts(as_pair(saliency, mask))).mae
 
 
 def precision_recall(saliency: Any, mask: Any) -> tuple[Floats, Floats]:
@@ -49,7 +49,7 @@ def precision_recall(saliency: Any, mask: Any) -> tuple[Floats, Floats]:
     >>> float(precision[255]), float(recall[255])
     (1.0, 0.5)
     """
-    result = threshold(Tallies(as_pair(saliency, mask)))
+    result = threshold_scores(ValueCounts(as_pair(saliency, mask)))
     return result.precision, result.recall
 
 
@@ -92,7 +92,7 @@ def adaptive_f(saliency: Any, mask: Any) -> float:
     >>> round(gs.metrics.adaptive_f([[0.0, 0.8, 0.4, 1.0]], [[0, 0, 1, 1]]), 3)
     0.812
     """
-    result = threshold(Tallies(as_pair(saliency, mask)))
+    result = threshold_scores(ValueCounts(as_pair(saliency, mask)))
     return float(f_measure(result.adaptive_precision, result.adaptive_recall))
 
 
@@ -114,7 +114,7 @@ def auc(saliency: Any, mask: Any) -> float | None:
     >>> round(gs.metrics.auc([[0.0, 0.8, 0.4, 1.0]], [[0, 0, 1, 1]]), 3)
     0.75
     """
-    return threshold(Tallies(as_pair(saliency, mask))).auc
+    return threshold_scores(ValueCounts(as_pair(saliency, mask))).auc
 
 
 def s_measure(saliency: Any, mask: Any) -> float:
@@ -134,7 +134,7 @@ def s_measure(saliency: Any, mask: Any) -> float:
     >>> round(gs.metrics.s_measure(np.eye(8), np.eye(8)), 3)
     1.0
     """
-    return structure_score(Tallies(as_pair(saliency, mask)))
+    return structure_score(ValueCounts(as_pair(saliency, mask)))
 
 
 def weighted_f(saliency: Any, mask: Any) -> float:
@@ -154,4 +154,4 @@ def weighted_f(saliency: Any, mask: Any) -> float:
     >>> gs.metrics.weighted_f(np.eye(8), np.eye(8))
     1.0
     """
-    return weighted_score(Tallies(as_pair(saliency, mask)))
+    return weighted_score(ValueCounts(as_pair(saliency, mask)))

@@ -14,19 +14,19 @@ from gpu_saliency.io.images import is_image_name
 from gpu_saliency.io.manifest import is_manifest_name, iter_manifest, manifest_files
 from gpu_saliency.io.manifest.fields import Line, SettingsFields, format_of, input_file, member_of
 from gpu_saliency.io.urls import redact
-from gpu_saliency.metrics.folders import Folder, Index, checked_root, is_png, stem, walk
+from gpu_saliency.metrics.folders import DiskIndex, Folder, checked_root, is_png, stem, walk
 from gpu_saliency.results.products import KINDS
 
 _OTHER_OUTPUT = re.compile(rf"\.({'|'.join(kind for kind in KINDS if kind != 'map')})(_\w+)?$")
 
 
-class Recorded(NamedTuple):
+class RecordedMap(NamedTuple):
     """A map that a manifest describes."""
 
     folder: str
     line: Line
-    content: bytes | StoredError | None = None  # A shard's maps are read ahead, in its order.
-    rank: int = 0  # Of several for one mask, the highest counts.
+    content: bytes | StoredError | None = None  # Maps in a shard are read in one pass.
+    rank: int = 0  # If several maps fit one mask, the highest rank wins.
 
     def read(self) -> bytes:
         content = self.content or next(read_stored(self.folder, [self.line], "map"))[1]
@@ -35,42 +35,46 @@ class Recorded(NamedTuple):
         return content
 
 
-class Maps:
-    """One method's maps, and how many of them no mask asks for."""
+class MapFolder:
+    """One method's maps, indexed by their masks' keys, with a count of those that have no mask."""
 
     def __init__(self, root: str, masks: Folder) -> None:
         self.root, self._masks = checked_root(root), masks
         self.paired, self.unpaired, self.first_unpaired = 0, 0, ""
-        self._loose = Folder(self.root, Index())
-        self._recorded = Index[Recorded]()
-        self._newest: dict[str, Line] = {}  # by output folder
+        self._unrecorded = Folder(self.root, DiskIndex())
+        self._recorded = DiskIndex[RecordedMap]()
+        self._newest: dict[str, Line] = {}  # The latest line of each output folder's manifest.
         self._has_photos = False
-        names = Index[None]()
-        runs = []
+        names = DiskIndex[None]()
+        runs = []  # The arguments of `_add_run`, for each manifest.
         for name in walk(self.root):
             parent, base = posixpath.split(name)
             if is_manifest_name(base):
                 runs.append((storage.join(self.root, parent), "", parent and f"{parent}/"))
             elif is_image_name(base):
                 names.add(name, None)
-        if all(outer for _, _, outer in runs):  # It has no manifest of its own.
-            runs += [(folder, inner, "") for folder, inner in _runs_around(self.root)]
+        if all(outer for _, _, outer in runs):  # The root itself has no manifest.
+            runs += [(folder, inner, "") for folder, inner in _enclosing_run(self.root)]
         covered = tuple(run[2] for run in dict.fromkeys(runs) if self._add_run(*run))
         for name in names:
             if not name.startswith(covered):
                 self._add_file(name)
 
-    def find(self, key: str) -> str | Recorded:
+    def find(self, key: str) -> str | RecordedMap:
         """Return the path or the record of a mask's map, or say why there is none."""
         if found := self._recorded.get(key):
-            return self._checked(_only(found))
-        path = self._loose.path(key)
+            return self._checked_settings(_choose(found))
+        path = self._unrecorded.path(key)
         if self._has_photos and not is_png(path):
             raise ValueError(f"{redact(path)} is taken for a photo, and has no PNG beside it")
         return path
 
     def _add_run(self, folder: str, inner: str, outer: str) -> bool:
-        """Index the lines under ``inner`` as if they lay under ``outer``. Say if there are any."""
+        """Index an output folder's manifest, and say whether any of its lines apply.
+
+        Only names that start with `inner` apply, and that prefix is replaced by `outer`. `inner` is
+        the path from the output folder down to the root, and `outer` the path from the root down.
+        """
 
         def keys(line: Line) -> list[tuple[str, int]]:
             ranks = FORMATS[format_of(line)].mask_names(line)
@@ -92,18 +96,18 @@ class Maps:
             for line, content in read_stored(folder, lines, "map") if in_shard else unread:
                 for key, rank in keys(line):
                     if key in self._masks.files:
-                        self._recorded.add(key, Recorded(folder, line, content, rank))
+                        self._recorded.add(key, RecordedMap(folder, line, content, rank))
         return folder in self._newest
 
     def _add_file(self, name: str) -> None:
         key = stem(name)
         if key not in self._masks.files and _OTHER_OUTPUT.search(key):
-            return  # Another of a run's outputs, such as 1.mask.png.
+            return  # It is another kind of output, such as 1.mask.png.
         if key not in self._masks.files:
             key = stem(key)  # 1.png.png is the map of 1.png.
-        beside = self._loose.files.get(key, [])
+        beside = self._unrecorded.files.get(key, [])
         self._has_photos |= any(is_png(other) != is_png(name) for other in beside)
-        self._loose.files.add(key, name)
+        self._unrecorded.files.add(key, name)
         if not beside:
             self._count([key])
 
@@ -115,9 +119,9 @@ class Maps:
         self.first_unpaired = self.first_unpaired or keys[0]
         return False
 
-    def _checked(self, found: Recorded) -> Recorded:
+    def _checked_settings(self, found: RecordedMap) -> RecordedMap:
         line, newest = found.line, self._newest[found.folder]
-        if _differ(line["settings"], newest["settings"]):
+        if _settings_differ(line["settings"], newest["settings"]):
             raise ValueError(
                 f"{line['input']}: its map was made with other settings than the newest in "
                 f"{redact(found.folder)}. Run it again"
@@ -125,8 +129,8 @@ class Maps:
         return found
 
 
-def open_maps(root: str, masks: Folder) -> Maps:
-    maps = Maps(root, masks)
+def open_maps(root: str, masks: Folder) -> MapFolder:
+    maps = MapFolder(root, masks)
     if not maps.paired + maps.unpaired:
         raise ValueError(f"{redact(maps.root)} holds no images.")
     if not maps.paired:
@@ -138,8 +142,8 @@ def open_maps(root: str, masks: Folder) -> Maps:
     return maps
 
 
-def _runs_around(root: str) -> Iterator[tuple[str, str]]:
-    """Yield the nearest output folder that holds this local one, and the way from there to it."""
+def _enclosing_run(root: str) -> Iterator[tuple[str, str]]:
+    """Yield the nearest output folder above a local root, and the root's path relative to it."""
     folder = inner = storage.at(root).resolve()
     while not storage.at(root).is_remote and folder != (folder := posixpath.dirname(folder)):
         with suppress(OSError):
@@ -148,8 +152,8 @@ def _runs_around(root: str) -> Iterator[tuple[str, str]]:
                 return
 
 
-def _only(found: list[Recorded]) -> Recorded:
-    """Choose among the inputs of one name. A dataset that was moved or copied has two of each."""
+def _choose(found: list[RecordedMap]) -> RecordedMap:
+    """Choose among maps that fit one mask. A dataset that was moved or copied has two for each."""
     best = max(one.rank for one in found)
     found = [one for one in found if one.rank == best]
     lines = [one.line for one in found]
@@ -158,12 +162,12 @@ def _only(found: list[Recorded]) -> Recorded:
         found = [one for one in found if not storage.at(input_file(one.line)).is_missing()]
         if len(found) != 1:
             first, second, *_ = (line["input"] for line in lines)
-            raise ValueError(f"{first} and {second} have one name, so its mask's map is in doubt")
+            raise ValueError(f"{first} and {second} both match one mask, so its map is ambiguous")
     return max(found, key=lambda one: one.line["time"])
 
 
-def _differ(one: SettingsFields, other: SettingsFields) -> bool:
-    """Between revisions, which have their own defaults, only what a user has changed counts."""
+def _settings_differ(one: SettingsFields, other: SettingsFields) -> bool:
+    """A method's revisions have different defaults, so across them compare only what users set."""
     if (one["qualified_name"], one["max_size"]) != (other["qualified_name"], other["max_size"]):
         return True
     ours, theirs = one["parameters"], other["parameters"]

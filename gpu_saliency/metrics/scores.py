@@ -9,13 +9,13 @@ import numpy as np
 
 from gpu_saliency.metrics.arrays import Floats
 from gpu_saliency.metrics.boxes import MAX_BOXES, boxes_needed
-from gpu_saliency.metrics.inputs import as_map, load_mask, pair_up
+from gpu_saliency.metrics.inputs import as_map, load_mask, make_pair
 from gpu_saliency.metrics.structure import structure_score
-from gpu_saliency.metrics.tallies import Tallies
-from gpu_saliency.metrics.thresholds import LEVELS, Thresholded, f_measure, threshold
+from gpu_saliency.metrics.thresholds import LEVELS, ThresholdScores, f_measure, threshold_scores
+from gpu_saliency.metrics.value_counts import ValueCounts
 from gpu_saliency.metrics.weighted import weighted_score
 
-# Those of which a dataset's score is the mean, over the images that have one.
+# For these measures, a dataset's score is the mean over the images that have a value.
 AVERAGED = (
     "mae",
     "adaptive_f",
@@ -42,7 +42,7 @@ class Scores:
     pooled_max_f : float
         The highest F of `precision_curve` and `recall_curve`, which many papers call max F.
     adaptive_f, adaptive_precision, adaptive_recall : float
-        With each map cut at twice its mean.
+        With each map thresholded at twice its mean.
     auc : float or None
         Area under the ROC curve, over the images that have both object and background.
     s_measure, weighted_f : float or None
@@ -88,7 +88,9 @@ class Scores:
 
 @dataclass(frozen=True)
 class ImageScores:
-    thresholded: Thresholded
+    """One image's measures. `boxes_needed` is what the function of that name returns."""
+
+    thresholded: ThresholdScores
     s_measure: float | None
     weighted_f: float | None
     boxes_needed: Floats | None
@@ -112,15 +114,16 @@ def score_image(
     *,
     quick: bool = False,
     resize: bool = False,
+    ignore: int | None = None,
 ) -> ImageScores:
     saliency = as_map(saliency)
-    pair = pair_up(saliency, load_mask(mask), resize=resize)
-    tallies = Tallies(pair)
+    pair = make_pair(saliency, load_mask(mask, ignore), resize=resize)
+    value_counts = ValueCounts(pair)
     down, across = np.divide(pair.mask.shape, saliency.shape)
     return ImageScores(
-        threshold(tallies),
-        None if quick else structure_score(tallies),
-        None if quick else weighted_score(tallies),
+        threshold_scores(value_counts),
+        None if quick else structure_score(value_counts),
+        None if quick else weighted_score(value_counts),
         None if objects is None else boxes_needed(objects, pair.mask, (across, down)),
     )
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_saliency.metrics.arrays import Floats
-from gpu_saliency.metrics.tallies import Tallies
+from gpu_saliency.metrics.value_counts import ValueCounts
 
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -23,23 +23,23 @@ class Moments(NamedTuple):
         return self.total / self.pixels
 
     @property
-    def scatter(self) -> float:
+    def squared_deviations(self) -> float:
         """The sum of squared distances from the mean."""
         return max(0.0, self.squares - self.total * self.mean)
 
 
-def structure_score(tallies: Tallies) -> float:
-    moments = np.zeros((4, 2, 3))  # by quadrant, and by object or background
+def structure_score(value_counts: ValueCounts) -> float:
+    moments = np.zeros((4, 2, 3))  # The axes are quadrant, object or background, and moment.
     lowest, highest = np.full(4, np.inf), np.full(4, -np.inf)
-    for quadrant, values, *sides in tallies:
-        moments[quadrant] += [_moments(values, side) for side in sides]
+    for quadrant, values, *by_class in value_counts:
+        moments[quadrant] += [_moments(values, part) for part in by_class]
         lowest[quadrant] = values.min(initial=lowest[quadrant])
         highest[quadrant] = values.max(initial=highest[quadrant])
-    inside, outside = (Moments(*side) for side in moments.sum(axis=0).tolist())
+    inside, outside = (Moments(*part) for part in moments.sum(axis=0).tolist())
     if not (inside.pixels and outside.pixels):
         return inside.mean if inside.pixels else 1 - outside.mean
-    objects = inside.pixels * _uniformly_high(inside.mean, inside)
-    objects += outside.pixels * _uniformly_high(1 - outside.mean, outside)
+    objects = inside.pixels * _object_score(inside.mean, inside)
+    objects += outside.pixels * _object_score(1 - outside.mean, outside)
     regions = sum(map(_weighted_similarity, moments, lowest == highest))
     return max(0.0, (objects + regions) / (inside.pixels + outside.pixels) / 2)
 
@@ -49,16 +49,19 @@ def _moments(values: Floats, counts: Floats) -> Moments:
     return Moments(counts.sum(), weighted.sum(), (weighted * values).sum())
 
 
-def _uniformly_high(mean: float, side: Moments) -> float:
-    return 2 * mean / (mean**2 + 1 + math.sqrt(side.scatter / max(side.pixels - 1, 1)))
+def _object_score(mean: float, part: Moments) -> float:
+    """Return the paper's object-aware score, which rewards values that are high and uniform."""
+    return 2 * mean / (mean**2 + 1 + math.sqrt(part.squared_deviations / max(part.pixels - 1, 1)))
 
 
-def _weighted_similarity(sides: Floats, is_flat: bool) -> float:
+def _weighted_similarity(by_class: Floats, is_flat: bool) -> float:
     """Return a quadrant's structural similarity to its mask, times its number of pixels."""
-    inside, whole = Moments(*sides[0].tolist()), Moments(*sides.sum(axis=0).tolist())
+    inside, whole = Moments(*by_class[0].tolist()), Moments(*by_class.sum(axis=0).tolist())
     if inside.pixels in (0, whole.pixels):
         return whole.pixels if is_flat else 0.0
     mask = Moments(whole.pixels, inside.pixels, inside.pixels)
     numerator = 4 * whole.mean * mask.mean * (inside.total - whole.total * mask.mean)
-    denominator = (whole.mean**2 + mask.mean**2) * (whole.scatter + mask.scatter)
+    denominator = (whole.mean**2 + mask.mean**2) * (
+        whole.squared_deviations + mask.squared_deviations
+    )
     return whole.pixels * numerator / (denominator + _EPSILON * (whole.pixels - 1))

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpu_saliency.metrics.arrays import Floats
-from gpu_saliency.metrics.tallies import Tallies
+from gpu_saliency.metrics.value_counts import ValueCounts
 
 LEVELS = 256
 BETA_SQUARED = 0.3
 
 
 @dataclass(frozen=True)
-class Thresholded:
+class ThresholdScores:
     """One image's results. Entry t of a curve is for the pixels at level t and above."""
 
     precision: Floats
@@ -29,28 +29,32 @@ def f_measure(precision: Floats | float, recall: Floats | float) -> Floats:
     return (1 + BETA_SQUARED) * precision * recall / np.where(denominator > 0, denominator, 1)
 
 
-def threshold(tallies: Tallies) -> Thresholded:
+def threshold_scores(value_counts: ValueCounts) -> ThresholdScores:
     counts, sums = np.zeros((2, LEVELS)), np.zeros(2)
-    for _, values, *sides in tallies:
+    for _, values, *by_class in value_counts:
         levels = (values * (LEVELS - 1)).astype(np.intp)
-        counts += [np.bincount(levels, side, LEVELS) for side in sides]
-        sums += [(values * side).sum() for side in sides]
-    hits, false_alarms = counts[:, ::-1].cumsum(axis=1)[:, ::-1]
-    (sum_inside, sum_outside), positives, negatives = sums, hits[0], false_alarms[0]
-    recall = hits / max(positives, 1)
-    false_positive_rate = false_alarms / max(negatives, 1)
+        counts += [np.bincount(levels, pixels, LEVELS) for pixels in by_class]
+        sums += [(values * pixels).sum() for pixels in by_class]
+    true_positives, false_positives = counts[:, ::-1].cumsum(axis=1)[:, ::-1]
+    (sum_inside, sum_outside), positives, negatives = sums, true_positives[0], false_positives[0]
+    recall = true_positives / max(positives, 1)
+    false_positive_rate = false_positives / max(negatives, 1)
     area = -np.trapezoid(np.append(recall, 0), np.append(false_positive_rate, 0))
 
-    cut = min(2 * (sum_inside + sum_outside) / (positives + negatives), 1)
-    chosen_hits, chosen_alarms = np.sum(
-        [[side[values >= cut].sum() for side in sides] for _, values, *sides in tallies], axis=0
+    adaptive_threshold = min(2 * (sum_inside + sum_outside) / (positives + negatives), 1)
+    adaptive_true, adaptive_false = np.sum(
+        [
+            [pixels[values >= adaptive_threshold].sum() for pixels in by_class]
+            for _, values, *by_class in value_counts
+        ],
+        axis=0,
     )
-    return Thresholded(
-        precision=hits / np.maximum(hits + false_alarms, 1),
+    return ThresholdScores(
+        precision=true_positives / np.maximum(true_positives + false_positives, 1),
         recall=recall,
         false_positive_rate=false_positive_rate,
-        adaptive_precision=float(chosen_hits / max(chosen_hits + chosen_alarms, 1)),
-        adaptive_recall=float(chosen_hits / max(positives, 1)),
+        adaptive_precision=float(adaptive_true / max(adaptive_true + adaptive_false, 1)),
+        adaptive_recall=float(adaptive_true / max(positives, 1)),
         mae=float((positives - sum_inside + sum_outside) / (positives + negatives)),
         auc=abs(float(area)) if positives and negatives else None,
     )

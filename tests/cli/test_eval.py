@@ -14,8 +14,7 @@ from benchmarks import accuracy
 from gpu_saliency import metrics
 from gpu_saliency.cli import app
 from gpu_saliency.methods import METHODS
-from gpu_saliency.metrics import rows as scoring
-from gpu_saliency.metrics import scores
+from gpu_saliency.metrics import scores, scoring
 
 NAMES = ["a/1", "b/1", "x.y"]
 MASK = np.zeros((48, 64), bool)
@@ -191,7 +190,7 @@ def test_processes_give_the_same_scores(folders, monkeypatch):
         save(masks / f"z{index}.png", mask_of(index))
     (maps / "z7.png").write_bytes(b"")
     monkeypatch.setenv("GPU_SALIENCY_THREADS", "2")
-    monkeypatch.setattr("gpu_saliency.metrics.rows._LEAST_SECONDS_TO_SHARE", 1e-9)
+    monkeypatch.setattr("gpu_saliency.metrics.scoring._LEAST_SECONDS_FOR_PROCESSES", 1e-9)
     # Fresh processes do not see this, so they alone can score the last images.
     here = iter([scores.score_image] * 2)
     monkeypatch.setattr(scoring, "score_image", lambda *given, **how: next(here)(*given, **how))

@@ -100,7 +100,7 @@ def test_moving_the_dataset_and_the_results_changes_nothing():
 def test_two_inputs_of_one_stem_are_not_guessed_between():
     save(Path("photos/1.bmp"), image_of(2))
     run("photos")
-    assert_scores("out", 2, "have one name")
+    assert_scores("out", 2, "both match one mask")
 
 
 def test_a_manifest_counts_from_above_and_from_below():
@@ -143,7 +143,7 @@ def test_output_shards_are_scored_by_their_samples_photos():
 
     shutil.copy("a.tar", "b.tar")
     run("b.tar")
-    assert "have one name" in cli("eval", "out", "masks").stderr
+    assert "both match one mask" in cli("eval", "out", "masks").stderr
     for shard in "ab":
         shutil.copytree("masks", f"by-shard/{shard}")
     assert_scores("out", 6, masks="by-shard")

@@ -93,8 +93,8 @@ def test_agrees_with_pysodmetrics_on_one_image(pysodmetrics, seed, height, width
 
 
 @pytest.mark.parametrize("density", [0.0002, 0.02, 0.3])
-def test_agrees_in_pieces_and_far_from_scattered_objects(pysodmetrics, monkeypatch, density):
-    monkeypatch.setattr("gpu_saliency.metrics.arrays.PIECE_PIXELS", 5000)
+def test_agrees_in_strips_and_far_from_scattered_objects(pysodmetrics, monkeypatch, density):
+    monkeypatch.setattr("gpu_saliency.metrics.arrays._STRIP_PIXELS", 5000)
     rng = np.random.default_rng(0)
     mask = np.zeros((260, 300), np.uint8)
     mask[20:140, :150] = (rng.random((120, 150)) < density) * 255

@@ -18,17 +18,25 @@ from gpu_saliency.io.urls import redact
 from gpu_saliency.metrics.arrays import Mask
 from gpu_saliency.metrics.folders import Folder, read_file
 from gpu_saliency.metrics.inputs import as_map
-from gpu_saliency.metrics.masks import decode_mask
-from gpu_saliency.metrics.pairing import Maps, Recorded
+from gpu_saliency.metrics.masks import read_mask
+from gpu_saliency.metrics.pairing import MapFolder, RecordedMap
 from gpu_saliency.metrics.scores import ImageScores, score_image
 
-# Processes, because threads would spend their time waiting for each other between NumPy's short
-# calls. They are started only for work that repays their start, and get it in portions.
-_LEAST_SECONDS_TO_SHARE = 1.0
-_PORTION_SECONDS = 0.1
+# Scoring makes many short NumPy calls, so threads would mostly wait for the GIL. Processes are
+# started only if the work left repays their start, and each gets about 0.1 seconds of it at a time.
+_LEAST_SECONDS_FOR_PROCESSES = 1.0
+_CHUNK_SECONDS = 0.1
 
 
-class Row(NamedTuple):
+class ScoringOptions(NamedTuple):
+    """The arguments of `evaluate` that have these names."""
+
+    quick: bool
+    resize: bool
+    ignore: int | None
+
+
+class MaskScores(NamedTuple):
     """A mask's relative path, and for each folder of maps its scores or why there are none."""
 
     mask: str
@@ -42,37 +50,44 @@ class Row(NamedTuple):
 class _Task(NamedTuple):
     name: str
     mask: str | ValueError
-    maps: list[str | Recorded | ValueError]
+    maps: list[str | RecordedMap | ValueError]
 
 
 def score_folders(
-    folders: Sequence[Maps], masks: Folder, *, quick: bool, resize: bool, processes: int = 1
-) -> Iterator[Row]:
-    """Yield a row for each mask, in order."""
+    folders: Sequence[MapFolder], masks: Folder, options: ScoringOptions, processes: int = 1
+) -> Iterator[MaskScores]:
+    """Yield the scores of each mask, in order."""
     tasks = (_task(key, folders, masks) for key in masks.files)
-    score = partial(_score_all, quick=quick, resize=resize)
+    score = partial(_score_all, options=options)
     left = len(masks.files)
-    seconds = deque[float](maxlen=3)  # The least of a few, because the first includes imports.
+    # The first mask's time includes imports, so the estimate is the least of the last few.
+    seconds = deque[float](maxlen=3)
     for task in tasks:
         started = time.perf_counter()
         rows = score([task])
         seconds.append(time.perf_counter() - started)
         yield from rows
         left -= 1
-        each = min(seconds)
-        if min(processes, left) > 1 and len(seconds) > 1 and each * left > _LEAST_SECONDS_TO_SHARE:
-            size = max(1, int(_PORTION_SECONDS / each))
-            workers = min(processes, left, 1 + int(each * left / _LEAST_SECONDS_TO_SHARE))
-            portions = iter(lambda: list(itertools.islice(tasks, size)), [])  # noqa: B023
-            yield from _in_processes(score, portions, workers)
+        per_mask = min(seconds)
+        if (
+            min(processes, left) > 1
+            and len(seconds) > 1
+            and per_mask * left > _LEAST_SECONDS_FOR_PROCESSES
+        ):
+            size = max(1, int(_CHUNK_SECONDS / per_mask))
+            workers = min(processes, left, 1 + int(per_mask * left / _LEAST_SECONDS_FOR_PROCESSES))
+            chunks = iter(lambda: list(itertools.islice(tasks, size)), [])  # noqa: B023
+            yield from _in_processes(score, chunks, workers)
 
 
 def _in_processes(
-    score: partial[list[Row]], portions: Iterator[list[_Task]], workers: int
-) -> Iterator[Row]:
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent) as pool:
+    score: partial[list[MaskScores]], chunks: Iterator[list[_Task]], workers: int
+) -> Iterator[MaskScores]:
+    with ProcessPoolExecutor(
+        workers, multiprocessing.get_context("spawn"), _exit_with_parent
+    ) as pool:
         try:
-            scored = map_ahead(lambda one: pool.submit(score, one).result(), portions, 2 * workers)
+            scored = map_ahead(lambda one: pool.submit(score, one).result(), chunks, 2 * workers)
             yield from itertools.chain.from_iterable(scored)
         except BrokenProcessPool as error:
             raise OSError(
@@ -81,8 +96,8 @@ def _in_processes(
             ) from error
 
 
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end when it does."""
+def _exit_with_parent() -> None:
+    """Make a worker ignore Ctrl-C, which its parent handles, and exit when the parent does."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def wait() -> None:
@@ -93,8 +108,8 @@ def _follow_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def _task(key: str, folders: Sequence[Maps], masks: Folder) -> _Task:
-    maps: list[str | Recorded | ValueError] = []
+def _task(key: str, folders: Sequence[MapFolder], masks: Folder) -> _Task:
+    maps: list[str | RecordedMap | ValueError] = []
     for folder in folders:
         try:
             maps.append(folder.find(key))
@@ -106,30 +121,31 @@ def _task(key: str, folders: Sequence[Maps], masks: Folder) -> _Task:
         return _Task(masks.files[key][0], error, maps)
 
 
-def _score_all(tasks: list[_Task], *, quick: bool, resize: bool) -> list[Row]:
+def _score_all(tasks: list[_Task], options: ScoringOptions) -> list[MaskScores]:
     rows = []
     for name, path, maps in tasks:
         try:
             if isinstance(path, ValueError):
                 raise path
-            mask = read_file(path, decode_mask)
-            rows.append(Row(name, [_score(found, mask, quick, resize) for found in maps]))
+            mask = read_file(path, partial(read_mask, ignore=options.ignore))
+            rows.append(MaskScores(name, [_score(found, mask, options) for found in maps]))
         except ValueError as error:
-            rows.append(Row(name, [str(error)] * len(maps)))
+            rows.append(MaskScores(name, [str(error)] * len(maps)))
         except MemoryError:
-            rows.append(Row(name, [f"{name}: not enough memory to score it"] * len(maps)))
+            rows.append(MaskScores(name, [f"{name}: not enough memory to score it"] * len(maps)))
     return rows
 
 
 def _score(
-    found: str | Recorded | ValueError, mask: Mask, quick: bool, resize: bool
+    found: str | RecordedMap | ValueError, mask: Mask, options: ScoringOptions
 ) -> ImageScores | str:
+    score = partial(score_image, quick=options.quick, resize=options.resize)
     if isinstance(found, ValueError):
         return str(found)
-    if isinstance(found, Recorded):
+    if isinstance(found, RecordedMap):
         name, boxes = found.line["input"], [one["box"] for one in found.line["objects"]]
         try:
-            return score_image(found.read(), mask, boxes, quick=quick, resize=resize)
+            return score(found.read(), mask, boxes)
         except ValueError as error:
             return f"{name}: {error}"
     try:
@@ -137,6 +153,6 @@ def _score(
     except ValueError as error:
         return str(error)
     try:
-        return score_image(saliency, mask, quick=quick, resize=resize)
+        return score(saliency, mask)
     except ValueError as error:
         return f"{redact(found)}: {error}"

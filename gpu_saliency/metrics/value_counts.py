@@ -1,4 +1,4 @@
-"""Count a map's values on the object and off it. Most measures need nothing more."""
+"""Count a map's values on the object and on the background. Most measures need nothing more."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_saliency.metrics.arrays import Floats, pieces
+from gpu_saliency.metrics.arrays import Floats, strips
 from gpu_saliency.metrics.inputs import Pair
 
 
-class Tally(NamedTuple):
+class Histogram(NamedTuple):
     """Stretched values, and how many object and background pixels have each."""
 
     quadrant: int
@@ -19,10 +19,11 @@ class Tally(NamedTuple):
     outside: NDArray[Any]
 
 
-class Tallies:
-    """A pair's tallies, in the four quadrants around the object's centroid.
+class ValueCounts:
+    """A pair's histograms, in the S-measure's four quadrants around the object's centroid.
 
-    Whole numbers are counted once. Floats are all distinct, so each pass goes over the pixels.
+    An integer map is counted once. A float map has too many distinct values for that, so each
+    iteration yields its pixels again, with counts of 0 and 1.
     """
 
     def __init__(self, pair: Pair) -> None:
@@ -34,35 +35,35 @@ class Tallies:
         ]
         self._counted = None if pair.saliency.dtype.kind == "f" else list(self._count())
 
-    def __iter__(self) -> Iterator[Tally]:
-        return self._list() if self._counted is None else iter(self._counted)
+    def __iter__(self) -> Iterator[Histogram]:
+        return self._each_pixel() if self._counted is None else iter(self._counted)
 
-    def _pieces(self, quadrant: int) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    def _strips(self, quadrant: int) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         pair, (rows, columns) = self.pair, self._quadrants[quadrant]
-        for piece in pieces(rows, columns.stop - columns.start):
-            values, mask = pair.saliency[piece, columns], pair.mask[piece, columns]
+        for strip in strips(rows, columns.stop - columns.start):
+            values, mask = pair.saliency[strip, columns], pair.mask[strip, columns]
             if pair.ignored is not None:
-                kept = ~pair.ignored[piece, columns]
+                kept = ~pair.ignored[strip, columns]
                 values, mask = values[kept], mask[kept]
             yield values, mask
 
-    def _list(self) -> Iterator[Tally]:
+    def _each_pixel(self) -> Iterator[Histogram]:
         for quadrant in range(len(self._quadrants)):
-            for values, mask in self._pieces(quadrant):
+            for values, mask in self._strips(quadrant):
                 inside = mask.astype(np.float64).ravel()
-                yield Tally(quadrant, self.pair.stretch(values).ravel(), inside, 1 - inside)
+                yield Histogram(quadrant, self.pair.stretch(values).ravel(), inside, 1 - inside)
 
-    def _count(self) -> Iterator[Tally]:
+    def _count(self) -> Iterator[Histogram]:
         levels = 256**self.pair.saliency.itemsize
         for quadrant in range(len(self._quadrants)):
             counts = np.zeros(2 * levels)
-            for values, mask in self._pieces(quadrant):
+            for values, mask in self._strips(quadrant):
                 codes = np.multiply(mask, levels, dtype=np.uint16 if levels == 256 else np.uint32)
                 codes += values
                 counts += np.bincount(codes.ravel(), minlength=2 * levels)
             outside, inside = counts.reshape(2, levels)
             used = np.flatnonzero(inside + outside)
-            yield Tally(quadrant, self.pair.stretch(used), inside[used], outside[used])
+            yield Histogram(quadrant, self.pair.stretch(used), inside[used], outside[used])
 
 
 def _counts(mask: NDArray[np.bool_], axis: int) -> NDArray[Any]:
