@@ -20,13 +20,13 @@ from gpu_saliency.backends import get_backend
 from gpu_saliency.core.cores import cpu_threads
 from gpu_saliency.core.extras import require
 from gpu_saliency.core.heap import keep_freed_memory
-from gpu_saliency.io.video import Colors, VideoReader
+from gpu_saliency.io.video import ColorTags, VideoReader
 from gpu_saliency.methods import DEFAULT_METHOD, METHODS, get_method
 from gpu_saliency.results.masks import levels
 from gpu_saliency.video.encoders import LOSSLESS_GREY, PREVIEW, Encoder
 from gpu_saliency.video.folder import OutputFolder
 from gpu_saliency.video.frames import analyse
-from gpu_saliency.video.motion import Glimpse
+from gpu_saliency.video.motion import SmallFrame
 from gpu_saliency.video.outputs import VideoOutputs
 from gpu_saliency.video.reframing import Reframer
 from gpu_saliency.video.smoothing import DEFAULT_SMOOTHING
@@ -71,7 +71,7 @@ def codecs_alone(clip: Path, maps: Sequence[np.ndarray]) -> None:
     with (
         tempfile.TemporaryDirectory() as out,
         require("av", "video").open(clip) as container,
-        closing(Encoder(Path(out, "a.mp4"), PREVIEW, size, RATE, {}, Colors())) as preview,
+        closing(Encoder(Path(out, "a.mp4"), PREVIEW, size, RATE, {}, ColorTags())) as preview,
         closing(Encoder(Path(out, "a.mkv"), LOSSLESS_GREY, size, RATE, {})) as lossless,
         ThreadPoolExecutor(1) as for_previews,
         ThreadPoolExecutor(1) as for_maps,
@@ -122,7 +122,7 @@ def steadiness(clip: Path, method: str, options: argparse.Namespace) -> Row:
             changes += [] if before is None else [255 * np.abs(frame.map - before).mean()]
             boxes += [found.box for found in frame.objects[:1]]
             windows += reframer.add(
-                Glimpse.of(frame.image, frame.map), frame.time, frame.confidence
+                SmallFrame.of(frame.image, frame.map), frame.time, frame.confidence
             )
             before = frame.map
         row[f"Map, levels{name}"] = float(np.mean(changes))

@@ -31,7 +31,7 @@ def video(
     backend: BackendOption = "auto",
     settings: SetOption = None,
     smoothing: Annotated[
-        float, typer.Option(metavar="SECONDS", help="Calm flicker over this time. 0 turns it off.")
+        float, typer.Option(metavar="SECONDS", help="Average maps over this time. 0 turns it off.")
     ] = DEFAULT_SMOOTHING,
     max_size: Annotated[
         int | None, typer.Option(metavar="PIXELS", help="Shrink frames to this longer side.")
@@ -107,7 +107,7 @@ def video(
             + (
                 f"Wrote {', '.join(outputs.names)} in {out}"
                 if outputs.kept
-                else f"The earlier results in {out} stay. To keep a part, choose another folder."
+                else f"The earlier results in {out} stay. To keep a partial run, use another -o."
             )
         )
         if folder.removed:
@@ -132,7 +132,7 @@ def _deferred_stop() -> Iterator[threading.Event]:
 
     def request_stop(number: int, _: object) -> None:
         stop.set()
-        signal.signal(number, signal.SIG_DFL)  # A second one does not wait.
+        signal.signal(number, signal.SIG_DFL)  # A second signal stops the process at once.
 
     numbers = (signal.SIGINT, signal.SIGTERM)
     before = [signal.signal(number, request_stop) for number in numbers]

@@ -1,4 +1,4 @@
-"""Checking input arrays, and moving between NumPy, CuPy and PyTorch without importing either."""
+"""Check input arrays, and convert among NumPy, CuPy and PyTorch without importing the last two."""
 
 import sys
 from typing import Any, Literal
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpu_saliency.core.depth import to_eight_bits
 
-# An array of a backend: NumPy's, or CuPy's, which has its interface and no types of its own.
+# A backend's array. CuPy has no type annotations, so its arrays are annotated as NumPy's.
 Array = NDArray[Any]
 # A user's NumPy array, CuPy array or PyTorch tensor, whose interfaces differ.
 UserArray = Any
@@ -64,7 +64,8 @@ def like(array: UserArray, template: UserArray) -> UserArray:
     if device_index(array) == device_index(template):
         return array
     with template.device:
-        moved = np.zeros_like(template, array.dtype, "C", shape=array.shape)  # CuPy takes this over
+        # NumPy dispatches this to CuPy, which allocates on the template's device.
+        moved = np.zeros_like(template, array.dtype, "C", shape=array.shape)
         moved.set(np.ascontiguousarray(to_host(array)))
     return moved
 
@@ -86,7 +87,7 @@ def as_image(array: UserArray, channel_axis: int = -1) -> UserArray:
     if image.ndim not in (2, 3):
         raise ValueError(f"An image has shape (H, W) or (H, W, C), not {tuple(image.shape)}.")
     if image.ndim == 2:
-        channels_come_first(channel_axis, 3)
+        channels_come_first(channel_axis, 3)  # This refuses a bad channel_axis.
         return _channels_last(image[:, :, None], -1)
     return _channels_last(image, channel_axis)
 
@@ -113,7 +114,7 @@ def to_uint8(image: NDArray[Any], *, keep_brightness: bool = False) -> NDArray[n
     if image.dtype == np.uint16:
         pixels = to_eight_bits(np.atleast_3d(image), keep_brightness=keep_brightness)
         return pixels.reshape(image.shape)
-    # Written so that NaN fails.
+    # The test is negated so that NaN, which fails every comparison, is refused too.
     if not (float(image.min()) >= -FLOAT_SLACK and float(image.max()) <= 1 + FLOAT_SLACK):
         raise ValueError(BAD_VALUES)
     scaled = np.multiply(image, 255, dtype=np.float32)

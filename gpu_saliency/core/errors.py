@@ -41,7 +41,7 @@ class MethodError(ValueError):
 
 
 class ModelError(RuntimeError):
-    """A network's weights cannot be had or read. The message gives the cause and the cure.
+    """A network's weights cannot be fetched or read. The message gives the cause and the cure.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""Checked images as a stack or as a list. Code above the backends never asks which."""
+"""A batch of checked images, which hides whether they came as one 4-D array or as a list."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ from gpu_saliency.core.arrays import (
 
 # One array for each image: a list of them, or one array with a leading axis.
 Arrays = Any
-_FEW = 8  # up to this many images are checked more quickly one by one
+_FEW = 8  # A list of up to this many images is quickest to check one by one.
 
 
 class Images:
@@ -35,24 +35,30 @@ class Images:
         self.arrays = arrays
         self.is_stack = not isinstance(arrays, list)
         self.planes = planes or {}
-        self.is_alike = self.is_stack or _are_alike(arrays)  # of one library, and in one place
+        self.is_alike = self.is_stack or _share_library_and_device(arrays)
         distinct = self.blocks[:1] if self.is_alike else self.blocks
         self._on_gpus = [block for block in distinct if device_index(block) is not None]
         self._shapes: NDArray[np.int64] | None = None
-        self.room: NDArray[Any] | None = None  # a host stack that a backend may put the maps in
+        # A preallocated (N, H, W) host array, into which a backend may write the maps directly.
+        self.room: NDArray[Any] | None = None
 
     @classmethod
     def checked(cls, given: Any, channel_axis: int = -1) -> Self:
-        """Take a user's one image, 4-D batch, list or tuple."""
+        """Check and wrap what a user passed: one image, a 4-D batch, a list or a tuple."""
         if getattr(given, "ndim", 0) in (2, 3):
             return cls(as_image(given, channel_axis)[None])
-        if not isinstance(given, list | tuple) or (shapes := _vouched(given, channel_axis)) is None:
+        if (
+            not isinstance(given, list | tuple)
+            or (shapes := _shapes_if_all_valid(given, channel_axis)) is None
+        ):
             return cls(as_images(given, channel_axis))
         if given[0].ndim == 2:
             images = cls([image[:, :, None] for image in given])
         elif channels_come_first(channel_axis, 3):
-            turn = methodcaller("permute" if is_tensor(given[0]) else "transpose", 1, 2, 0)
-            images = cls(list(map(turn, given)))
+            to_channels_last = methodcaller(
+                "permute" if is_tensor(given[0]) else "transpose", 1, 2, 0
+            )
+            images = cls(list(map(to_channels_last, given)))
             images._shapes = shapes[:, [1, 2, 0]]
         else:
             images = cls(list(given))
@@ -63,7 +69,7 @@ class Images:
         return Images(self.arrays, {**self.planes, **planes})
 
     def with_room(self, room: Arrays) -> "Images":
-        """Offer backends what `room_for_maps` made, so that no map of a stack is copied twice."""
+        """Attach an output buffer from `room_for_maps`, which saves copying a stack's maps."""
         if room is None or not self.is_stack:
             return self
         images = self.with_planes()
@@ -109,12 +115,12 @@ class Images:
         return not self._on_gpus
 
     def on_devices(self) -> Iterator[UserArray]:
-        """Yield enough blocks of the images and their planes to show each library on each GPU."""
+        """Yield at least one array for each library and GPU that holds an image or a plane."""
         for images in (self, *self.planes.values()):
             yield from images._on_gpus
 
     def within_reach(self, device: int | None) -> "Images":
-        """Bring what is on any other GPU to the host."""
+        """Copy to the host every array that is on a GPU other than `device`."""
         if all(device_index(block) == device for block in self.on_devices()):
             return self
         blocks = [b if device_index(b) == device else to_host(b) for b in self.blocks]
@@ -131,34 +137,37 @@ class Images:
         return maps
 
     def room_for_maps(self, dtype: str) -> Arrays:
-        """Make a host stack or a list, into whose slices the maps of pieces can be put."""
+        """Allocate a host array or a list for all maps, to be filled one sub-batch at a time."""
         return np.empty(self.arrays.shape[:3], dtype) if self.is_stack else [None] * len(self)
 
     def join(self, pieces: Sequence[Arrays], xp: Any) -> Arrays:
-        """Put the maps of consecutive pieces together on the GPU, whose arrays `xp` has."""
+        """Concatenate the maps of consecutive sub-batches. `xp` is the backend's array module."""
         if not self.is_stack:
             return [plane for piece in pieces for plane in piece]
         return sys.modules["torch"].cat(pieces) if is_tensor(pieces[0]) else xp.concatenate(pieces)
 
 
-def _vouched(given: Sequence[Any], channel_axis: int) -> NDArray[np.int64] | None:
-    """Return a long list's shapes, if a few of its images show that all are good as they are."""
+def _shapes_if_all_valid(given: Sequence[Any], channel_axis: int) -> NDArray[np.int64] | None:
+    """Return a long list's shapes if every image is valid as it is, and otherwise None.
 
-    def is_good(example: Any) -> bool:
+    To be fast, it fully checks only one image of each dtype and those of extreme shapes.
+    """
+
+    def is_valid(example: Any) -> bool:
         try:
             image = as_image(example, channel_axis)
         except (TypeError, ValueError):
             return False
         return type(image) is type(example) and image.dtype == example.dtype
 
-    if len(given) <= _FEW or not (is_good(given[0]) and _are_alike(given)):
+    if len(given) <= _FEW or not (is_valid(given[0]) and _share_library_and_device(given)):
         return None
     if len(set(map(attrgetter("ndim"), given))) > 1:
         return None
     shapes = _shapes(given)
     of_each_type = dict(zip(map(attrgetter("dtype"), given), given, strict=True)).values()
     extremes = (given[index] for index in {*shapes.argmin(axis=0), *shapes.argmax(axis=0)})
-    return shapes if all(map(is_good, chain(of_each_type, extremes))) else None
+    return shapes if all(map(is_valid, chain(of_each_type, extremes))) else None
 
 
 def _shapes(arrays: Sequence[UserArray]) -> NDArray[np.int64]:
@@ -166,8 +175,8 @@ def _shapes(arrays: Sequence[UserArray]) -> NDArray[np.int64]:
     return sides.reshape(len(arrays), -1)
 
 
-def _are_alike(arrays: Sequence[UserArray]) -> bool:
-    """Like the rest of a long list's way to a GPU, this runs no Python for each array."""
+def _share_library_and_device(arrays: Sequence[UserArray]) -> bool:
+    """This uses `map` because a Python loop over thousands of images would starve a GPU."""
     if len(arrays) < 2:
         return True
     if len(set(map(type, arrays))) > 1:
@@ -179,10 +188,10 @@ def _are_alike(arrays: Sequence[UserArray]) -> bool:
 
 
 def in_form_of(maps: Arrays, given: Any) -> Any:
-    """Return maps as a user gave the images: one, a batch or a list, each of its kind and place."""
+    """Return maps in the images' form (one, a batch or a list), library and device."""
     if not isinstance(given, list | tuple):
         maps = maps if given.ndim == 4 else maps[0]
-        return maps if _are_alike([maps, given]) else like(maps, given)
-    if _are_alike([*maps, *given]):
+        return maps if _share_library_and_device([maps, given]) else like(maps, given)
+    if _share_library_and_device([*maps, *given]):
         return maps
     return [like(plane, image) for plane, image in zip(maps, given, strict=True)]

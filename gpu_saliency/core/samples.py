@@ -1,4 +1,4 @@
-"""One input on its way to a result."""
+"""One loaded input, and how errors name it."""
 
 import os
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ Source = str | os.PathLike[str] | int | None
 
 
 class Metadata(NamedTuple):
-    """What pictures made from a file inherit from it."""
+    """The metadata that crops and cutouts inherit from their image file."""
 
     profile: bytes | None = None  # an ICC profile that describes the decoded pixels
     dpi: tuple[float, float] | None = None  # across and down, of the decoded pixels
@@ -19,12 +19,12 @@ class Metadata(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """An input's pixels, which its giver can no longer change, or why it has none."""
+    """A private copy of an input's pixels, or the error that prevented loading it."""
 
     source: Source
     pixels: UserArray = None  # (H, W, C), NumPy or on a device
-    full_size: tuple[int, int] = (0, 0)
-    template: UserArray = None  # an array of the input's kind on its device; None means NumPy
+    full_size: tuple[int, int] = (0, 0)  # The width and height before any shrinking.
+    template: UserArray = None  # Results take this array's library and device. None means NumPy.
     channels_first: bool = False
     has_channel_axis: bool = True
     metadata: Metadata = Metadata()  # noqa: RUF009

@@ -42,7 +42,7 @@ AnyImage = AnyArray | ImageFile
 
 ArrayT = TypeVar("ArrayT", bound=AnyArray)
 
-# The kind of a result's arrays. Python 3.11's own TypeVar cannot have a default.
+# The type of a result's arrays. Python 3.11's own TypeVar cannot have a default.
 if TYPE_CHECKING:
     import typing_extensions
 

@@ -1,4 +1,4 @@
-"""Pictures as PNG, JPEG or WebP, each with a mark among its first bytes that says who wrote it."""
+"""Encode PNG, JPEG or WebP, with a mark near the start that identifies this program's files."""
 
 import io
 import re
@@ -61,7 +61,7 @@ def to_pillow(pixels: NDArray[np.uint8]) -> Image.Image:
 def _encode_jpeg(pixels: NDArray[np.uint8], mark: str, metadata: Metadata) -> bytes:
     picture = to_pillow(pixels)
     if picture.has_transparency_data:
-        picture = _on_paper(picture)
+        picture = _without_alpha(picture)
     file = _saved(picture, "JPEG", icc_profile=metadata.profile, dpi=metadata.dpi or (0, 0))
     comment = b"\xff\xfe" + (len(mark) + 2).to_bytes(2) + mark.encode("latin-1")
     return file[:_JPEG_HEADER] + comment + file[_JPEG_HEADER:]
@@ -69,7 +69,7 @@ def _encode_jpeg(pixels: NDArray[np.uint8], mark: str, metadata: Metadata) -> by
 
 def _encode_webp(pixels: NDArray[np.uint8], mark: str, metadata: Metadata) -> bytes:
     exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 1  # Any tag brings the extended header, which allows a mark.
+    exif[ExifTags.Base.Orientation] = 1  # A tag forces the VP8X header, which the mark needs.
     if metadata.dpi:
         exif[ExifTags.Base.XResolution], exif[ExifTags.Base.YResolution] = metadata.dpi
         exif[ExifTags.Base.ResolutionUnit] = 2  # inches
@@ -86,14 +86,14 @@ def _saved(picture: Image.Image, file_format: str, **options: object) -> bytes:
     return buffer.getvalue()
 
 
-def _on_paper(picture: Image.Image) -> Image.Image:
-    """Lay a picture on white, or on grey if it is mostly white itself, as many logos are."""
+def _without_alpha(picture: Image.Image) -> Image.Image:
+    """Composite on white, or on grey if the picture is mostly white itself, as many logos are."""
     colors, alpha = picture.convert(picture.mode[:-1]), picture.getchannel("A")
     lightness = colors.convert("L").histogram(alpha)
-    vanishes = 2 * sum(lightness[245:]) > sum(lightness)
-    paper = Image.new(colors.mode, picture.size, "grey" if vanishes else "white")
-    paper.paste(colors, mask=alpha)
-    return paper
+    is_mostly_white = 2 * sum(lightness[245:]) > sum(lightness)
+    background = Image.new(colors.mode, picture.size, "grey" if is_mostly_white else "white")
+    background.paste(colors, mask=alpha)
+    return background
 
 
 def _grey_as_srgb(pixels: NDArray[np.uint8], profile: bytes) -> NDArray[np.uint8]:

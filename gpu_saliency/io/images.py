@@ -1,4 +1,4 @@
-"""The one image reader. docs/images.md states its policy."""
+"""Read an image file. Every command and call uses this reader, which docs/images.md describes."""
 
 import io
 import math
@@ -20,7 +20,7 @@ from gpu_saliency.core.checks import checked_number
 from gpu_saliency.core.depth import changes_brightness, to_eight_bits
 from gpu_saliency.core.samples import Metadata
 from gpu_saliency.io.decoders import pillow
-from gpu_saliency.io.decoders.base import Picture, Request, Size, Stored, fit_size
+from gpu_saliency.io.decoders.base import DecodeRequest, Picture, Size, StoredImage, fit_size
 from gpu_saliency.io.encoders import to_pillow
 from gpu_saliency.io.formats import (
     EXTENSIONS,
@@ -39,7 +39,7 @@ _PNG_COLOR_TYPE_OFFSET, _PNG_PALETTE = 25, 3
 
 ImageSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image
 
-# What makes an image upright, by EXIF orientation. From 5 on, width and height change places.
+# The transform that undoes each EXIF orientation. Those from 5 on swap width and height.
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -49,8 +49,9 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-# Where Pillow would lose bits, or pass over damage, in a file that a caller has only opened.
-_REREAD = ("JPEG", "MPO", "PNG", "TIFF", "PPM", "JPEG2000", "BMP", "GIF", "QOI", "AVIF")
+# Pillow may lose bits or ignore damage in these formats. So an image that a caller has opened but
+# not loaded is read from its file by our own decoder.
+_READ_FROM_FILE = ("JPEG", "MPO", "PNG", "TIFF", "PPM", "JPEG2000", "BMP", "GIF", "QOI", "AVIF")
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +84,8 @@ def is_image_name(name: str | os.PathLike[str]) -> bool:
     >>> [is_image_name(name) for name in ("a/1.JPG", "a/._1.jpg", ".DS_Store", "notes.txt")]
     [True, False, False, False]
     """
-    stem, _, extension = os.path.basename(name).rpartition(".")  # noqa: PTH119 (5 times faster)
-    # macOS keeps a file's metadata in a "._" twin when it writes to an archive or a foreign disk.
+    stem, _, extension = os.path.basename(name).rpartition(".")  # noqa: PTH119 (Path is slower)
+    # In an archive or on another system's disk, macOS puts a file's metadata in "._NAME".
     return bool(stem) and not stem.startswith("._") and extension.lower() in EXTENSIONS
 
 
@@ -129,8 +130,8 @@ def read_image(
     ((67, 100, 3), (451, 300))
     """
     check_max_size(max_size)
-    stored = _decode(source, Request(max_pixels, exif, max_size, min_size))
-    with _explained("image"):
+    stored = _decode(source, DecodeRequest(max_pixels, exif, max_size, min_size))
+    with _as_image_error("image"):
         picture, unstretched = stored.picture, None
         if not isinstance(picture, Image.Image) and picture.dtype != np.uint8:
             deep = hide_non_finite(picture)
@@ -143,7 +144,7 @@ def read_image(
     return DecodedImage(pixels, full_size, _metadata(stored, pixels), unstretched)
 
 
-def _oriented(picture: Picture, stored: Stored, max_size: int | None) -> NDArray[np.uint8]:
+def _oriented(picture: Picture, stored: StoredImage, max_size: int | None) -> NDArray[np.uint8]:
     """Shrink a file's 8-bit picture to `max_size`, and turn it upright."""
     size = fit_size(stored.size, max_size)
     # A JPEG decoder rounds its reduced size up. This extent leaves the partial last pixel out.
@@ -157,7 +158,7 @@ def _oriented(picture: Picture, stored: Stored, max_size: int | None) -> NDArray
 
 def read_values(source: ImageSource) -> NDArray[Any]:
     """Read (H, W, C) values upright and at their stored depth: label 1 of 16 bits stays 1."""
-    stored = _decode(source, Request(MAX_PIXELS))
+    stored = _decode(source, DecodeRequest(MAX_PIXELS))
     values, orientation = _to_array(stored.picture), stored.orientation
     if orientation >= 5:
         values = values.swapaxes(0, 1)
@@ -170,8 +171,8 @@ def read_palette_indices(source: bytes | Image.Image) -> NDArray[Any] | None:
     if isinstance(source, bytes):
         if recognize(source).name != "PNG" or source[_PNG_COLOR_TYPE_OFFSET] != _PNG_PALETTE:
             return None
-        with _explained("PNG"):
-            source = pillow.open_as("Png", source, Request(MAX_PIXELS))
+        with _as_image_error("PNG"):
+            source = pillow.open_as("Png", source, DecodeRequest(MAX_PIXELS))
             source.load()
     if source.mode != "P":
         return None
@@ -192,7 +193,7 @@ def shrink(pixels: NDArray[np.uint8], max_size: int | None) -> NDArray[np.uint8]
     return pixels if size == full_size else _to_array(_resize(pixels, size, full_size))
 
 
-def _decode(source: ImageSource, request: Request) -> Stored:
+def _decode(source: ImageSource, request: DecodeRequest) -> StoredImage:
     if not isinstance(source, Image.Image):
         with open_source(source) as file:
             return _decode_file(file, request)
@@ -200,9 +201,9 @@ def _decode(source: ImageSource, request: Request) -> Stored:
         if source.fp is None or source.fp.closed:
             raise ImageError("the Pillow image's file was closed before it was loaded")
         is_first = source.format == "TIFF" or source.tell() == 0
-        if source.format in _REREAD and is_first and not source.decoderconfig:
+        if source.format in _READ_FROM_FILE and is_first and not source.decoderconfig:
             return _decode_file(source.fp, request._replace(page=source.tell()))
-    with _explained(source.format or "image"):
+    with _as_image_error(source.format or "image"):
         return pillow.load(source, request)
 
 
@@ -220,31 +221,32 @@ def open_source(source: str | os.PathLike[str] | bytes | bytearray | memoryview)
         return io.BytesIO(file.read())
 
 
-def _decode_file(file: IO[bytes], request: Request) -> Stored:
+def _decode_file(file: IO[bytes], request: DecodeRequest) -> StoredImage:
     file.seek(0)
     kind = recognize(file.read(PREFIX_BYTES))
     decode = _decoder(kind.decoder)
-    if file.seek(0, os.SEEK_END) > _LARGE_FILE_BYTES:  # It is not read only to be refused.
+    if file.seek(0, os.SEEK_END) > _LARGE_FILE_BYTES:
+        # Try the header alone, so that an oversized image is refused without reading all of it.
         file.seek(0)
         try:
-            with _explained(kind.name):
+            with _as_image_error(kind.name):
                 decode(io.BytesIO(file.read(_HEAD_BYTES)), request)
         except ImageError as error:
             if str(error).startswith("too large"):
                 raise
     file.seek(0)
-    with _explained(kind.name):
+    with _as_image_error(kind.name):
         return decode(file, request)
 
 
 @cache
-def _decoder(name: str) -> Callable[[IO[bytes], Request], Stored]:
-    decode: Callable[..., Stored] = pkgutil.resolve_name(f"{__package__}.decoders.{name}")
+def _decoder(name: str) -> Callable[[IO[bytes], DecodeRequest], StoredImage]:
+    decode: Callable[..., StoredImage] = pkgutil.resolve_name(f"{__package__}.decoders.{name}")
     return decode
 
 
 @contextmanager
-def _explained(kind: str) -> Iterator[None]:
+def _as_image_error(kind: str) -> Iterator[None]:
     """Turn a library's error into an `ImageError`. On bad data, decoders raise almost any type."""
     try:
         yield
@@ -283,9 +285,9 @@ def _to_array(picture: Picture) -> NDArray[Any]:
     return np.frombuffer(packed, np.uint8).reshape(picture.height, picture.width, -1)
 
 
-def _metadata(stored: Stored, pixels: NDArray[np.uint8]) -> Metadata:
+def _metadata(stored: StoredImage, pixels: NDArray[np.uint8]) -> Metadata:
     profile = stored.info.get("icc_profile")
-    # A profile's header gives its length and its colour space. One for CMYK has been applied.
+    # A profile's header gives its length and its colour space. A CMYK one was already applied.
     if not (
         isinstance(profile, bytes)
         and int.from_bytes(profile[:4]) <= len(profile)

@@ -1,4 +1,4 @@
-"""Bring each of Pillow's pixel modes to grey or RGB, with alpha where there is any."""
+"""Convert a decoder's pixels to grey or RGB, with alpha if the image has transparency."""
 
 import functools
 import io
@@ -12,7 +12,7 @@ from PIL import Image
 def from_pillow(image: Image.Image) -> Image.Image | NDArray[Any]:
     """Return an image in mode L, LA, RGB, RGBX or RGBA, or else (H, W, C) values."""
     key = image.info.get("transparency")
-    if image.mode == "1":  # Pillow's versions give a white key as 1 or as 255.
+    if image.mode == "1":  # Pillow gives a transparent white as 1 or 255, by its version.
         image, key = image.convert("L"), None if key is None else 255 * bool(key)
     is_deep = image.mode == "F" or image.mode.startswith("I")
     if is_deep or (image.mode in ("L", "RGB") and key is not None):
@@ -22,7 +22,7 @@ def from_pillow(image: Image.Image) -> Image.Image | NDArray[Any]:
         return image
     if image.mode == "La":
         return image.convert("LA")
-    if image.mode == "CMYK" and (transform := _press_to_srgb(image.info.get("icc_profile"))):
+    if image.mode == "CMYK" and (transform := _cmyk_to_srgb(image.info.get("icc_profile"))):
         converted: Image.Image = transform.apply(image)
         return converted
     return image.convert("RGBA" if image.has_transparency_data else "RGB")
@@ -52,7 +52,7 @@ def hide(values: NDArray[Any], hidden: NDArray[Any]) -> NDArray[Any]:
 
 
 @functools.lru_cache(maxsize=8)
-def _press_to_srgb(profile: bytes | None) -> Any:
+def _cmyk_to_srgb(profile: bytes | None) -> Any:
     """Return the transform for a CMYK profile, or None if there is no usable one."""
     if not profile:
         return None

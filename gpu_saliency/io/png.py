@@ -20,8 +20,8 @@ _INCHES_PER_METRE = 1 / 0.0254
 def encode_png(pixels: NDArray[np.uint8], software: str, metadata: Metadata | None = None) -> bytes:
     """Encode (H, W) or (H, W, C) pixels, with a ``Software`` text chunk right after the header.
 
-    Each row is stored as its difference from the row above, and only runs are compressed. On maps
-    that gives the sizes of Pillow's default in a fraction of its time, and zlib frees the GIL.
+    Each row is stored as its difference from the row above, and zlib only run-length codes it. For
+    maps that is as small as Pillow's default in a fraction of the time, and releases the GIL.
 
     Examples
     --------

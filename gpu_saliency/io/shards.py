@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import IO, NamedTuple, Self
 
-from gpu_saliency.io.images import ImageError, is_image_name
+from gpu_saliency.io.images import ImageError
 from gpu_saliency.io.temporary_index import open_index, pack, unpack
 
 _BLOCK = tarfile.BLOCKSIZE
@@ -45,7 +45,7 @@ class Member(NamedTuple):
 
 
 def safe_name(name: str) -> str:
-    """Return a member's name without what could lead out of a folder."""
+    """Return a member's name without a leading slash or "..", which could escape a folder."""
     return "/".join(part for part in name.split("/") if part not in ("", ".."))
 
 
@@ -85,7 +85,7 @@ class Shard:
         self.cut: CutShardError | None = None
         with ExitStack() as self._cleanup:
             self._index = self._cleanup.enter_context(open_index())
-            self._file = self._plain(file, scratch)
+            self._file = self._uncompressed(file, scratch)
             self.size = self._file.seek(0, io.SEEK_END)
             self._index.execute("CREATE TABLE members (key, safe, name, offset, size, special)")
             self._index.executemany("INSERT INTO members VALUES (?, ?, ?, ?, ?, ?)", self._rows())
@@ -94,14 +94,14 @@ class Shard:
     def samples(self) -> Iterator[tuple[str, list[Member]]]:
         """Yield each key with its members. A repeated member name starts a new sample, "KEY~2"."""
         rows = self._index.execute(
-            "SELECT min(offset) OVER (PARTITION BY key, turn) AS start, key, turn, name, offset, "
-            "size, special FROM (SELECT *, row_number() OVER (PARTITION BY safe ORDER BY offset) "
-            "AS turn FROM members) ORDER BY start, offset"
+            "SELECT min(offset) OVER (PARTITION BY key, repeat) AS start, key, repeat, name, "
+            "offset, size, special FROM (SELECT *, row_number() OVER (PARTITION BY safe ORDER BY "
+            "offset) AS repeat FROM members) ORDER BY start, offset"
         )
-        for (_, packed, turn), group in itertools.groupby(rows, lambda row: row[:3]):
+        for (_, packed, repeat), group in itertools.groupby(rows, lambda row: row[:3]):
             key = unpack(packed)
-            while turn > 1 and self._first("key", key):
-                key += f"~{turn}"
+            while repeat > 1 and self._first("key", key):
+                key += f"~{repeat}"
             yield key, [Member(unpack(name), *rest) for _, _, _, name, *rest in group]
 
     def find(self, name: str) -> Member | None:
@@ -138,7 +138,7 @@ class Shard:
         row = self._index.execute(query, (pack(value),)).fetchone()
         return Member(unpack(row[0]), *row[1:]) if row else None
 
-    def _plain(self, file: IO[bytes], scratch: str) -> IO[bytes]:
+    def _uncompressed(self, file: IO[bytes], scratch: str) -> IO[bytes]:
         head = file.read(16)
         file.seek(0)
         if head.startswith(b"\x1f\x8b"):
@@ -150,7 +150,7 @@ class Shard:
         else:
             return file
         plain = self._cleanup.enter_context(tempfile.TemporaryFile(dir=scratch or None))  # noqa: SIM115
-        plain.writelines(_checked(blocks))
+        plain.writelines(_with_shard_errors(blocks))
         return plain
 
     def _rows(self) -> Iterator[tuple[object, ...]]:
@@ -246,7 +246,7 @@ def _decompressed(
         compressed = decompressor.unused_data
 
 
-def _checked(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def _with_shard_errors(blocks: Iterator[bytes]) -> Iterator[bytes]:
     try:
         yield from blocks
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gpu_saliency.core.extras import require
 from gpu_saliency.io.images import check_max_size, fit_size
 from gpu_saliency.io.video_containers import Fault
-from gpu_saliency.io.video_decoders import Stored, open_decoder
+from gpu_saliency.io.video_decoders import StoredFrame, open_decoder
 from gpu_saliency.io.video_decoders import VideoError as VideoError
 
 if TYPE_CHECKING:
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
 # FFmpeg numbers colour tags as ITU-T H.273 does.
 _BT709, _PQ, _FULL_RANGE = 1, 16, 2
-# The matrices that a video is written with, and their names in FFmpeg's scaler. 2 is "not stated".
+# The colour matrices that outputs can use, with their names in FFmpeg's scaler. 2 is "unspecified".
 MATRICES = {_BT709: "ITU709", 2: "ITU601", 5: "ITU601", 6: "ITU601", 9: "BT2020"}
 
 
-class Colors(NamedTuple):
-    """The tags under which a frame's pixels, encoded again, look as the source does."""
+class ColorTags(NamedTuple):
+    """The colour tags to give an output video, so that it looks like its source."""
 
     colorspace: int = _BT709
     color_primaries: int = _BT709
@@ -41,8 +41,8 @@ class Frame:
     index: int
     time: float
     duration: float
-    colors: Colors
-    yuv: "VideoFrame | None"  # the same picture, if the decoder gave it in plain 8-bit 4:2:0
+    colors: ColorTags
+    yuv: "VideoFrame | None"  # The decoder's own frame, if a preview can encode it unconverted.
 
 
 class VideoReader:
@@ -92,7 +92,7 @@ class VideoReader:
         return f"after frame {self._last.index}, at {self._last.time:.3f} s"
 
     def _time(self, time: float | None) -> float:
-        """Return the source's time. Where it has none, or runs backwards, carry on counting."""
+        """Return a frame's timestamp. If it is missing or goes back, continue from the last one."""
         following = self._last.time + self._last.duration if self._last else 0.0
         if time is None:
             return following
@@ -100,14 +100,14 @@ class VideoReader:
             self._clock_shift = following - time
         return time + self._clock_shift
 
-    def _frame(self, stored: Stored) -> Frame:
+    def _frame(self, stored: StoredFrame) -> Frame:
         frame = stored.frame
         full = max(1, round(frame.width * self._decoder.pixel_aspect)), frame.height
         pixels = self._as_rgb(frame, *fit_size(full, self.max_size))
         transposed, across, down = _orientation(frame)
         keeps_colors = frame.colorspace in MATRICES and frame.color_trc != _PQ
         keeps_colors &= not (frame.format.is_rgb or frame.format.has_palette)
-        is_plain = (
+        is_reusable = (
             keeps_colors
             and (transposed, across, down) == (False, 1, 1)
             and (frame.format.name, frame.height, frame.width) == ("yuv420p", *pixels.shape[:2])
@@ -121,15 +121,17 @@ class VideoReader:
             self._last.index + 1 if self._last else 0,
             self._time(stored.time),
             stored.duration,
-            Colors(*(getattr(frame, tag) for tag in Colors._fields)) if keeps_colors else Colors(),
-            frame if is_plain else None,
+            ColorTags(*(getattr(frame, tag) for tag in ColorTags._fields))
+            if keeps_colors
+            else ColorTags(),
+            frame if is_reusable else None,
         )
 
     def _as_rgb(self, frame: "VideoFrame", width: int, height: int) -> NDArray[np.uint8]:
         options: dict[str, object] = {}
         if (width, height) != (frame.width, frame.height):
             options["interpolation"] = "AREA" if width < frame.width else "BICUBIC"
-        # Taken as they are, PQ levels look washed out. HLG is designed to pass for ordinary video.
+        # Unconverted PQ (HDR10) looks washed out. HLG needs no conversion: it is SDR-compatible.
         if frame.color_trc == _PQ:
             options["dst_color_trc"] = options["dst_color_primaries"] = _BT709
         layout = "rgba" if _may_be_transparent(frame.format) else "rgb24"
@@ -140,44 +142,50 @@ class VideoReader:
                 f"{os.fspath(self.path)} has colours that FFmpeg cannot convert to RGB, "
                 f"{self._position()}."
             ) from error
-        # A decoder may build the next frames on its own pixels, so nobody else may edit those.
+        # Copy a frame that needed no conversion: the decoder may still use it as a reference.
         return np.array(rgb.to_ndarray(), copy=rgb is frame or None)
 
 
-def _deinterlaced(frames: Iterable[Stored | str]) -> Iterator[Stored | str]:
-    """Fill in the first field of each interlaced frame, and pass the others on as they are."""
-    run: _Deinterlacer | None = None
+def _deinterlaced(frames: Iterable[StoredFrame | str]) -> Iterator[StoredFrame | str]:
+    """Deinterlace each interlaced frame to one picture, and pass everything else on unchanged."""
+    deinterlacer: _Deinterlacer | None = None
     for stored in frames:
-        is_interlaced = isinstance(stored, Stored) and stored.frame.interlaced_frame
-        if run and not (isinstance(stored, Stored) and is_interlaced and run.takes(stored.frame)):
-            yield from run.push(None)
-            run = None
-        # The filter needs three rows and columns in each plane.
-        if isinstance(stored, Stored) and is_interlaced and min(_layout(stored.frame)[:2]) >= 16:
-            run = run or _Deinterlacer(stored.frame)
-            yield from run.push(stored)
+        is_interlaced = isinstance(stored, StoredFrame) and stored.frame.interlaced_frame
+        if deinterlacer and not (
+            isinstance(stored, StoredFrame) and is_interlaced and deinterlacer.accepts(stored.frame)
+        ):
+            yield from deinterlacer.push(None)
+            deinterlacer = None
+        # The filter fails on a plane under 3x3, so tiny frames are left as they are.
+        if (
+            isinstance(stored, StoredFrame)
+            and is_interlaced
+            and min(_layout(stored.frame)[:2]) >= 16
+        ):
+            deinterlacer = deinterlacer or _Deinterlacer(stored.frame)
+            yield from deinterlacer.push(stored)
         else:
             yield stored
-    if run:
-        yield from run.push(None)
+    if deinterlacer:
+        yield from deinterlacer.push(None)
 
 
 class _Deinterlacer:
-    """FFmpeg's filter, for frames of one layout. It returns each once it has seen the next."""
+    """FFmpeg's bwdif filter, for frames of one size and format. Its output lags by one frame."""
 
     def __init__(self, first: "VideoFrame") -> None:
         self._layout = width, height, pixel_format = _layout(first)
-        self._waiting: deque[Stored] = deque()
+        self._waiting: deque[StoredFrame] = deque()
         self._graph = graph = require("av", "video").filter.Graph()
         source = graph.add_buffer(
             width=width, height=height, format=pixel_format, time_base=Fraction(1)
         )
         graph.link_nodes(source, graph.add("bwdif", "send_frame"), graph.add("buffersink"))
 
-    def takes(self, frame: "VideoFrame") -> bool:
+    def accepts(self, frame: "VideoFrame") -> bool:
         return _layout(frame) == self._layout
 
-    def push(self, stored: Stored | None) -> Iterator[Stored]:
+    def push(self, stored: StoredFrame | None) -> Iterator[StoredFrame]:
         self._graph.push(stored and stored.frame)
         if self._waiting:
             yield self._waiting.popleft()._replace(frame=self._graph.pull())

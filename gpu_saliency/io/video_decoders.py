@@ -1,4 +1,4 @@
-"""A video file's frames as they are stored, each with its time, and what is wrong with the file."""
+"""Decode a video file's frames as they are stored, with their times, and note any damage."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ class VideoError(ValueError):
     """
 
 
-class Stored(NamedTuple):
+class StoredFrame(NamedTuple):
     """A decoded frame and its time in seconds, if it has one."""
 
     frame: "VideoFrame"
@@ -46,15 +46,15 @@ class Stored(NamedTuple):
 
 
 class Decoder:
-    """Yields `Stored` frames, and the cause as text in place of one that does not decode."""
+    """Yields a `StoredFrame` for each frame, or an error message if the frame does not decode."""
 
     rate: Fraction
     pixel_aspect = Fraction(1)
     expected_frames: int | None = None
     has_sound = False
-    fault: Fault | None = None  # known once the frames have ended
+    fault: Fault | None = None  # This is set only after the last frame.
 
-    def __iter__(self) -> Iterator[Stored | str]:
+    def __iter__(self) -> Iterator[StoredFrame | str]:
         raise NotImplementedError
 
     def close(self) -> None:
@@ -114,8 +114,8 @@ class _FFmpegDecoder(Decoder):
     def close(self) -> None:
         self._container.close()
 
-    def __iter__(self) -> Iterator[Stored | str]:
-        # AVI has no display times, only a slot for each frame in the order of decoding.
+    def __iter__(self) -> Iterator[StoredFrame | str]:
+        # AVI has no presentation timestamps, so frames take the decoding timestamps in order.
         slots: deque[int | None] = deque()
         tick = _fraction(self._stream.time_base)
         started = self._format not in _BROADCAST_FORMATS
@@ -141,8 +141,11 @@ class _FFmpegDecoder(Decoder):
                     continue
                 started = True
                 duration = frame.duration * tick if frame.duration else 1 / self.rate
-                yield Stored(frame, None if ticks is None else float(ticks * tick), float(duration))
-        # PyAV hides an error among the last frames. Half a frame may be just its second field.
+                yield StoredFrame(
+                    frame, None if ticks is None else float(ticks * tick), float(duration)
+                )
+        # PyAV hides an error that occurs while the decoder is flushed, so look for missing frames.
+        # A gap of half a frame is no loss: the last packet may have been a frame's second field.
         if (latest_sent - latest_shown) * tick * self.rate > 0.75:
             yield "its last frames do not decode"
 
@@ -151,7 +154,7 @@ class _FFmpegDecoder(Decoder):
         streams = [one for one in self._container.streams.video if not one.disposition & cover]
         best = self._container.streams.best("video")
         stream = best if best in streams else next(iter(streams), None)
-        # FFmpeg offers to film a text file as it scrolls by.
+        # FFmpeg's "tty" format would render a text file as a video.
         if stream is None or self._format == "tty":
             cause = "has no video stream"
         elif stream.codec_context is None:
@@ -162,22 +165,22 @@ class _FFmpegDecoder(Decoder):
         raise VideoError(f"{self._path} {cause}.")
 
     def _packets(self) -> Iterator["Packet[Any] | str | None"]:
-        """Yield the stream's packets, less a partial last one, then None to empty the decoder."""
-        held, failure, count = None, None, 0
+        """Yield the stream's packets except a partial last one, then None to flush the decoder."""
+        last, failure, count = None, None, 0
         try:
             for packet in self._container.demux(self._stream):
                 if packet.size:
-                    if held is not None:
-                        yield held
-                    held, count = packet, count + 1
+                    if last is not None:
+                        yield last
+                    last, count = packet, count + 1
         except self._av.FFmpegError as error:
             failure = error.strerror
         self.fault = find_fault(self._path) if self._path.is_file() else None
-        if held is not None and held.is_corrupt:
+        if last is not None and last.is_corrupt:
             self.fault = self.fault or Fault.TRUNCATED
-        # A broadcast does not state its frames' lengths, so the last before a fault may be a part.
-        elif held is not None and not (self.fault and self._format in _BROADCAST_FORMATS):
-            yield held
+        # MPEG-TS does not state its frames' lengths, so the last one before a fault may be partial.
+        elif last is not None and not (self.fault and self._format in _BROADCAST_FORMATS):
+            yield last
         yield None
         if failure:
             yield failure
@@ -193,7 +196,7 @@ class _WebpDecoder(Decoder):
     def close(self) -> None:
         self._image.close()
 
-    def __iter__(self) -> Iterator[Stored | str]:
+    def __iter__(self) -> Iterator[StoredFrame | str]:
         av = require("av", "video")
         try:
             for picture in ImageSequence.Iterator(self._image):
@@ -201,11 +204,11 @@ class _WebpDecoder(Decoder):
                 frame = av.VideoFrame.from_ndarray(
                     pixels, "rgba" if "A" in picture.mode else "rgb24"
                 )
-                yield Stored(frame, None, picture.info.get("duration", 0) / 1000 or 1 / 25)
+                yield StoredFrame(frame, None, picture.info.get("duration", 0) / 1000 or 1 / 25)
         except OSError as error:
             yield str(error)
 
 
 def _fraction(rational: Fraction) -> Fraction:
-    """PyAV 19 has a type of its own for these."""
+    """Convert a rational number, for which PyAV 19 has a type of its own."""
     return Fraction(rational.numerator, rational.denominator)

@@ -37,7 +37,7 @@ def as_picture(array: Any, what: str) -> NDArray[Any]:
 
 
 def sample_pixels(picture: NDArray[Any]) -> NDArray[Any]:
-    """Return a few thousand evenly brightness_and_chroma pixels, as rows of channels."""
+    """Return a few thousand evenly spaced pixels, as rows of channels."""
     height, width = picture.shape[:2]
     down = 1 + height // _SAMPLE_SIDE
     across = 1 + width * -(-height // down) // _SAMPLE_SIDE**2

@@ -10,7 +10,7 @@ from gpu_saliency.metrics.arrays import Floats, strips
 from gpu_saliency.metrics.inputs import Pair
 
 
-class Histogram(NamedTuple):
+class QuadrantCounts(NamedTuple):
     """Stretched values, and how many object and background pixels have each."""
 
     quadrant: int
@@ -35,7 +35,7 @@ class ValueCounts:
         ]
         self._counted = None if pair.saliency.dtype.kind == "f" else list(self._count())
 
-    def __iter__(self) -> Iterator[Histogram]:
+    def __iter__(self) -> Iterator[QuadrantCounts]:
         return self._each_pixel() if self._counted is None else iter(self._counted)
 
     def _strips(self, quadrant: int) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
@@ -47,13 +47,15 @@ class ValueCounts:
                 values, mask = values[kept], mask[kept]
             yield values, mask
 
-    def _each_pixel(self) -> Iterator[Histogram]:
+    def _each_pixel(self) -> Iterator[QuadrantCounts]:
         for quadrant in range(len(self._quadrants)):
             for values, mask in self._strips(quadrant):
                 inside = mask.astype(np.float64).ravel()
-                yield Histogram(quadrant, self.pair.stretch(values).ravel(), inside, 1 - inside)
+                yield QuadrantCounts(
+                    quadrant, self.pair.stretch(values).ravel(), inside, 1 - inside
+                )
 
-    def _count(self) -> Iterator[Histogram]:
+    def _count(self) -> Iterator[QuadrantCounts]:
         levels = 256**self.pair.saliency.itemsize
         for quadrant in range(len(self._quadrants)):
             counts = np.zeros(2 * levels)
@@ -63,7 +65,7 @@ class ValueCounts:
                 counts += np.bincount(codes.ravel(), minlength=2 * levels)
             outside, inside = counts.reshape(2, levels)
             used = np.flatnonzero(inside + outside)
-            yield Histogram(quadrant, self.pair.stretch(used), inside[used], outside[used])
+            yield QuadrantCounts(quadrant, self.pair.stretch(used), inside[used], outside[used])
 
 
 def _counts(mask: NDArray[np.bool_], axis: int) -> NDArray[Any]:

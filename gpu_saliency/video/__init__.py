@@ -1,1 +1,1 @@
-"""Frames, their smoothing, and the files that a clip's results go to."""
+"""Analyse a video frame by frame, smooth and reframe it, and write its output files."""

@@ -1,9 +1,11 @@
 """A camera's path along one axis: still where it can be, and smooth where it must move.
 
-Lengths are in windows, and times in seconds. The path is a cubic B-spline, so it eases in and out
-and never overshoots. Its control points minimise a sum of absolute values, as in Grundmann, Kwatra
-and Essa's "Auto-directed video stabilization with robust L1 optimal camera paths" (2011). Unlike
-squares, those make the speed exactly 0 for whole stretches.
+Lengths are in units of the crop window's length, and times in seconds. The path is a cubic
+B-spline, so it eases in and out and never overshoots.
+
+Its control points minimise a sum of absolute values, as in Grundmann, Kwatra and Essa's
+"Auto-directed video stabilization with robust L1 optimal camera paths" (2011). Unlike a sum of
+squares, that makes the speed exactly 0 for whole stretches.
 """
 
 import math
@@ -20,25 +22,32 @@ _KNOT_SECONDS = 0.2
 _DEGREE = 3
 # Each plan looks this many knots ahead, and is followed for half of them.
 _PLANNED_KNOTS, _FOLLOWED_KNOTS = 30, 15
-# A pan may start this much earlier and end this much later than it must, to come to rest well.
+# A pan may start this many knots earlier, and end as many later, in order to centre the subject.
 _SPARE_KNOTS = 4
-# A longer wait for a frame counts as this long.
+# A gap between frames counts as at most this many seconds.
 _LONGEST_FRAME = 0.5
-# What draws the eye for less than half of this time is passed over.
-_GLANCE_SECONDS = 0.7
-# An aim that moves this far and this fast between two frames is another subject.
-_LEAP, _LEAP_SPEED = 0.3, 5.0
+# Targets are median-filtered over this time, which drops distractions of under half of it.
+_MEDIAN_SECONDS = 0.7
+# A target that moves this far and this fast between two frames belongs to another subject.
+_JUMP, _JUMP_SPEED = 0.3, 5.0
+# Speeds above the first cost extra. A move to another subject is given time for the second.
 _CALM_SPEED, _SPEED_TO_ANOTHER_SUBJECT = 0.35, 1.2
-# This far outside its range, the subject is being lost.
-_GRACE = 0.1
-_PLAY_IN_A_PAN = 0.12
+# Beyond this distance from its target's range, the window is losing the subject.
+_LOSING_DISTANCE = 0.1
+# During a pan, the window may be this far from its best position at no extra cost.
+_PAN_TOLERANCE = 0.12
 
-# Costs: for each window travelled, and for each window and second off the aim.
-_TRAVEL, _FREE_TRAVEL, _BARRED_TRAVEL, _HASTE, _CHANGE_OF_SPEED = 1.0, 0.3, 1000.0, 4.0, 0.5
-_HINT, _OFF_CENTRE, _NEAR_THE_EDGE, _OUTSIDE, _LOSING = 0.05, 1.0, 25.0, 50.0, 150.0
+# Costs for each window length travelled: in the first pass, then during a pan and outside one.
+_TRAVEL_COST, _PAN_TRAVEL_COST, _STILL_TRAVEL_COST = 1.0, 0.3, 1000.0
+_SPEEDING_COST, _ACCELERATION_COST = 4.0, 0.5
+# Costs for each second and window length from the best position: in the first pass, in the second,
+# and beyond the tolerance of a pan.
+_FIRST_CENTRING_COST, _CENTRING_COST, _PAN_CENTRING_COST = 0.05, 1.0, 25.0
+# Costs for each second and window length outside the target's range, and beyond `_LOSING_DISTANCE`.
+_OUTSIDE_COST, _LOSING_COST = 50.0, 150.0
 
 
-class Aim(NamedTuple):
+class Target(NamedTuple):
     """Where the window should start in one frame, and the range that keeps the subject inside."""
 
     low: float
@@ -47,23 +56,23 @@ class Aim(NamedTuple):
 
 
 class Camera:
-    """The path of one shot, from 0 to `room`. Positions follow the aims by up to six seconds."""
+    """One shot's path, from 0 to `travel_range`. A position is known up to six seconds later."""
 
-    def __init__(self, room: float) -> None:
-        self._room = room
+    def __init__(self, travel_range: float) -> None:
+        self._travel_range = travel_range
         self._time: float | None = None
-        self._clock = 0.0  # from the start of the next plan
+        self._offset = 0.0  # The latest frame's time, from the start of the next plan.
         self._waiting: list[float] = []
-        self._aims: list[tuple[float, Aim]] = []
-        self._controls = np.empty(0)  # those that the path so far has fixed
+        self._targets: list[tuple[float, Target]] = []
+        self._controls = np.empty(0)  # The control points that the path so far has fixed.
 
-    def add(self, time: float, aim: Aim | None) -> list[float]:
+    def add(self, time: float, target: Target | None) -> list[float]:
         """Take a frame, and return the positions that are now settled, oldest first."""
-        self._clock += 0 if self._time is None else min(time - self._time, _LONGEST_FRAME)
+        self._offset += 0 if self._time is None else min(time - self._time, _LONGEST_FRAME)
         self._time = time
-        self._waiting.append(self._clock)
-        if aim is not None:
-            self._aims.append((self._clock, aim))
+        self._waiting.append(self._offset)
+        if target is not None:
+            self._targets.append((self._offset, target))
         return self._follow(_FOLLOWED_KNOTS) if self._knots > _PLANNED_KNOTS else []
 
     def finish(self) -> list[float]:
@@ -71,73 +80,82 @@ class Camera:
 
     @property
     def _knots(self) -> int:
-        return math.floor(self._clock / _KNOT_SECONDS) + 1
+        return math.floor(self._offset / _KNOT_SECONDS) + 1
 
     def _follow(self, knots: int) -> list[float]:
         controls, seconds = self._plan(), knots * _KNOT_SECONDS
-        settled = [clock for clock in self._waiting if clock < seconds or knots == self._knots]
+        settled = [offset for offset in self._waiting if offset < seconds or knots == self._knots]
         positions = self._spline_at(np.array(settled)) @ controls if settled else np.empty(0)
         self._controls = controls[knots : knots + _DEGREE]
-        self._clock -= seconds
-        self._waiting = [clock - seconds for clock in self._waiting[len(settled) :]]
-        self._aims = [(c - seconds, aim) for c, aim in self._aims if c > seconds - _GLANCE_SECONDS]
+        self._offset -= seconds
+        self._waiting = [offset - seconds for offset in self._waiting[len(settled) :]]
+        self._targets = [
+            (c - seconds, target) for c, target in self._targets if c > seconds - _MEDIAN_SECONDS
+        ]
         return [float(position) for position in positions]
 
-    def _spline_at(self, clocks: Numbers) -> sparse.csr_array:
+    def _spline_at(self, offsets: Numbers) -> sparse.csr_array:
         """Return the matrix that turns control points into positions."""
         knots = np.arange(-_DEGREE, self._knots + _DEGREE + 1)
-        return BSpline.design_matrix(clocks / _KNOT_SECONDS, knots, _DEGREE, extrapolate=True)
+        return BSpline.design_matrix(offsets / _KNOT_SECONDS, knots, _DEGREE, extrapolate=True)
 
     def _plan(self) -> Numbers:
-        """Find when the camera must move at all, and then its best path that moves only then."""
+        """Solve twice: for when the camera must move, then for a path that moves only then."""
         count = self._knots + _DEGREE
-        if not self._aims or self._aims[-1][0] < 0:
-            rest = self._controls[-1] if len(self._controls) else self._room / 2
+        if not self._targets or self._targets[-1][0] < 0:
+            rest = self._controls[-1] if len(self._controls) else self._travel_range / 2
             return np.concatenate([self._controls, np.full(count - len(self._controls), rest)])
-        clocks, low, best, high, seconds, strict = self._steadied_aims()
-        position = self._spline_at(clocks)
+        offsets, low, best, high, seconds, is_binding = self._filtered_targets()
+        position = self._spline_at(offsets)
         speed = sparse.csr_array(np.diff(np.eye(count), axis=0) / _KNOT_SECONDS)
         always = [
-            _Band(position, low, high, _OUTSIDE * seconds * strict),
-            _Band(position, low - _GRACE, high + _GRACE, _LOSING * seconds * strict),
-            _Band(speed, -_CALM_SPEED, _CALM_SPEED, _HASTE * _KNOT_SECONDS),
+            _Penalty(position, low, high, _OUTSIDE_COST * seconds * is_binding),
+            _Penalty(
+                position,
+                low - _LOSING_DISTANCE,
+                high + _LOSING_DISTANCE,
+                _LOSING_COST * seconds * is_binding,
+            ),
+            _Penalty(speed, -_CALM_SPEED, _CALM_SPEED, _SPEEDING_COST * _KNOT_SECONDS),
         ]
         bounds = [(fixed, fixed) for fixed in self._controls.tolist()]
-        bounds += [(0, self._room)] * (count - len(bounds))
+        bounds += [(0, self._travel_range)] * (count - len(bounds))
 
-        def solve(travel: float | Numbers, off_centre: float, *more: _Band) -> Numbers:
-            moving = _Band(speed, 0, 0, travel * _KNOT_SECONDS)
-            centring = _Band(position, best, best, off_centre * seconds)
-            return _cheapest([*always, moving, centring, *more], bounds)
+        def solve(travel: float | Numbers, off_centre: float, *more: _Penalty) -> Numbers:
+            moving = _Penalty(speed, 0, 0, travel * _KNOT_SECONDS)
+            centring = _Penalty(position, best, best, off_centre * seconds)
+            return _minimize([*always, moving, centring, *more], bounds)
 
-        must_move = np.abs(speed @ solve(_TRAVEL, _HINT)) > 1e-6
+        must_move = np.abs(speed @ solve(_TRAVEL_COST, _FIRST_CENTRING_COST)) > 1e-6
         may_move = ndimage.binary_dilation(must_move, iterations=_SPARE_KNOTS)
-        steady = _Band(speed[1:] - speed[:-1], 0, 0, _CHANGE_OF_SPEED)
-        # A camera that is moving anyway does not let its subject ride the edge.
-        panning = may_move[(clocks / _KNOT_SECONDS).astype(int) + 1] * strict * seconds
-        near = _Band(
-            position, best - _PLAY_IN_A_PAN, best + _PLAY_IN_A_PAN, _NEAR_THE_EDGE * panning
+        steady = _Penalty(speed[1:] - speed[:-1], 0, 0, _ACCELERATION_COST)
+        # While the camera moves anyway, keep the subject away from the window's edge.
+        panning = may_move[(offsets / _KNOT_SECONDS).astype(int) + 1] * is_binding * seconds
+        near = _Penalty(
+            position, best - _PAN_TOLERANCE, best + _PAN_TOLERANCE, _PAN_CENTRING_COST * panning
         )
-        return solve(np.where(may_move, _FREE_TRAVEL, _BARRED_TRAVEL), _OFF_CENTRE, steady, near)
+        return solve(
+            np.where(may_move, _PAN_TRAVEL_COST, _STILL_TRAVEL_COST), _CENTRING_COST, steady, near
+        )
 
-    def _steadied_aims(self) -> list[Numbers]:
-        """Return the aims' clocks and three columns, how long each holds, and whether it binds."""
-        clocks = np.array([clock for clock, _ in self._aims])
-        spacing = np.gradient(clocks) if len(clocks) > 1 else np.array([_KNOT_SECONDS])
+    def _filtered_targets(self) -> list[Numbers]:
+        """Return the targets' times, lows, bests, highs, durations, and 1 where a range applies."""
+        offsets = np.array([offset for offset, _ in self._targets])
+        spacing = np.gradient(offsets) if len(offsets) > 1 else np.array([_KNOT_SECONDS])
         seconds = spacing.clip(1e-3, _LONGEST_FRAME)
-        size = 2 * int(_GLANCE_SECONDS / 2 / np.median(seconds)) + 1
-        aims = np.array([aim for _, aim in self._aims])
-        low, best, high = ndimage.median_filter(aims, (size, 1), mode="nearest").T
-        strict = np.ones(len(clocks))
-        leaps, gaps = np.abs(np.diff(best)), np.minimum(np.diff(clocks), _KNOT_SECONDS)
-        # No camera can keep both subjects in view, and the attempt would be a jump.
-        for index in np.flatnonzero((leaps > _LEAP) & (leaps > _LEAP_SPEED * gaps)):
-            reach = leaps[index] / _SPEED_TO_ANOTHER_SUBJECT / 2
-            strict[np.abs(clocks - clocks[index]) <= reach] = 0
-        return [column[clocks >= 0] for column in (clocks, low, best, high, seconds, strict)]
+        size = 2 * int(_MEDIAN_SECONDS / 2 / np.median(seconds)) + 1
+        targets = np.array([target for _, target in self._targets])
+        low, best, high = ndimage.median_filter(targets, (size, 1), mode="nearest").T
+        is_binding = np.ones(len(offsets))
+        jumps, gaps = np.abs(np.diff(best)), np.minimum(np.diff(offsets), _KNOT_SECONDS)
+        # Around a change of subject, drop the ranges: keeping to both would make the camera jump.
+        for index in np.flatnonzero((jumps > _JUMP) & (jumps > _JUMP_SPEED * gaps)):
+            reach = jumps[index] / _SPEED_TO_ANOTHER_SUBJECT / 2
+            is_binding[np.abs(offsets - offsets[index]) <= reach] = 0
+        return [column[offsets >= 0] for column in (offsets, low, best, high, seconds, is_binding)]
 
 
-class _Band(NamedTuple):
+class _Penalty(NamedTuple):
     """A cost for each unit by which `matrix @ controls` lies outside a range."""
 
     matrix: sparse.csr_array
@@ -146,11 +164,13 @@ class _Band(NamedTuple):
     cost: float | Numbers
 
 
-def _cheapest(bands: list[_Band], bounds: list[tuple[float, float]]) -> Numbers:
+def _minimize(penalties: list[_Penalty], bounds: list[tuple[float, float]]) -> Numbers:
     """Solve the linear program that has a variable for each row's distance from its range."""
-    matrix = sparse.vstack([band.matrix for band in bands])
+    matrix = sparse.vstack([penalty.matrix for penalty in penalties])
     low, high, cost = (
-        np.concatenate([np.broadcast_to(band[field], band.matrix.shape[0]) for band in bands])
+        np.concatenate(
+            [np.broadcast_to(penalty[field], penalty.matrix.shape[0]) for penalty in penalties]
+        )
         for field in (1, 2, 3)
     )
     distance = -sparse.eye_array(len(cost))

@@ -10,7 +10,7 @@ from PIL import Image
 
 from gpu_saliency.core.extras import require
 from gpu_saliency.io.marks import HEAD_BYTES
-from gpu_saliency.io.video import MATRICES, Colors
+from gpu_saliency.io.video import MATRICES, ColorTags
 from gpu_saliency.results.crops import Size
 from gpu_saliency.results.drawing import Pixels
 
@@ -18,23 +18,23 @@ if TYPE_CHECKING:
     from av import VideoFrame
 
 
-class Format(NamedTuple):
+class Encoding(NamedTuple):
     codec: str
-    pixels: str
-    tick: Fraction
-    settings: dict[str, str]
-    container: dict[str, str]
+    pixel_format: str
+    time_base: Fraction
+    codec_options: dict[str, str]
+    container_options: dict[str, str]
 
 
 # A hybrid MP4 can be played while it grows, and becomes an ordinary one when it is closed. Its
-# edit list keeps the sound in step.
+# edit list keeps the audio in sync.
 _MP4 = {"movflags": "hybrid_fragmented", "frag_duration": "1000000", "use_editlist": "1"}
-# Without reordered frames (bf), uneven frame times stay as they are.
-PREVIEW = Format(
+# B-frames are off (bf=0), because reordering frames would disturb uneven timestamps.
+PREVIEW = Encoding(
     "libx264", "yuv420p", Fraction(1, 90_000), {"preset": "superfast", "crf": "21", "bf": "0"}, _MP4
 )
-FINISHED = PREVIEW._replace(settings={"preset": "veryfast", "crf": "18", "bf": "0"})
-LOSSLESS_GREY = Format("ffv1", "gray", Fraction(1, 1000), {"coder": "rice"}, {})
+HIGH_QUALITY = PREVIEW._replace(codec_options={"preset": "veryfast", "crf": "18", "bf": "0"})
+LOSSLESS_GREY = Encoding("ffv1", "gray", Fraction(1, 1000), {"coder": "rice"}, {})
 
 
 class Encoder:
@@ -43,26 +43,28 @@ class Encoder:
     def __init__(
         self,
         path: Path,
-        kind: Format,
+        encoding: Encoding,
         size: Size,
         rate: Fraction,
         tags: Mapping[str, str],
-        colors: Colors | None = None,
+        colors: ColorTags | None = None,
         prepare: Callable[[Any], object] | None = None,
     ) -> None:
         self._av = av = require("av", "video")
-        self._path, self._kind, self.size, self.colors = path, kind, size, colors
+        self._path, self._encoding, self.size, self.colors = path, encoding, size, colors
         self._last_tick: int | None = None
-        self._durations: dict[int | None, int] = {}  # of the frames that the codec still holds
+        self._durations: dict[int | None, int] = {}  # By timestamp, for frames not yet muxed.
         self._reformatter = av.video.reformatter.VideoReformatter()
         path.touch(exist_ok=False)
-        options = kind.container | {"flush_packets": "1"}
+        options = encoding.container_options | {"flush_packets": "1"}
         self._container = av.open(path.absolute(), "w", container_options=options)
         self._container.metadata.update(tags)
-        self._stream = stream = self._container.add_stream(kind.codec, rate, kind.settings)
+        self._stream = stream = self._container.add_stream(
+            encoding.codec, rate, encoding.codec_options
+        )
         codec = stream.codec_context
-        codec.pix_fmt, (codec.width, codec.height) = kind.pixels, size
-        stream.time_base = codec.time_base = kind.tick
+        codec.pix_fmt, (codec.width, codec.height) = encoding.pixel_format, size
+        stream.time_base = codec.time_base = encoding.time_base
         codec.thread_type = "AUTO"
         ranges = av.video.reformatter.ColorRange
         codec.color_range = ranges.JPEG if colors is None else ranges.MPEG
@@ -73,7 +75,7 @@ class Encoder:
                 prepare(self._container)
             self._container.start_encoding()
         except av.FFmpegError as error:
-            path.unlink()  # Without its mark, it would stand in the way of the next run.
+            path.unlink()  # A file without our mark would block the next run as someone else's.
             raise OSError(
                 f"{path.name} cannot be started at {size[0]}x{size[1]} ({error.strerror})"
             ) from error
@@ -86,7 +88,7 @@ class Encoder:
         if self.colors is not None:
             frame = self._reformatter.reformat(
                 frame,
-                format=self._kind.pixels,
+                format=self._encoding.pixel_format,
                 dst_colorspace=MATRICES[self.colors.colorspace],
                 dst_color_range="MPEG",
                 threads=1,
@@ -94,13 +96,14 @@ class Encoder:
         return frame
 
     def write(self, frame: "VideoFrame", time: float, duration: float) -> None:
-        unit = self._kind.tick
+        unit = self._encoding.time_base
         tick = round(time / unit)
         if self._last_tick is not None:
             tick = max(tick, self._last_tick + 1)
         frame.pts = self._last_tick = tick
         frame.time_base, self._durations[tick] = unit, max(1, round(duration / unit))
-        frame.pict_type = self._av.video.frame.PictureType.NONE  # The source's would be obeyed.
+        # Let the encoder choose its own keyframes, and not copy those of the source.
+        frame.pict_type = self._av.video.frame.PictureType.NONE
         self._encode(frame)
 
     def _encode(self, frame: "VideoFrame | None") -> None:
@@ -120,7 +123,7 @@ class Encoder:
 
 
 def even(size: Size) -> Size:
-    """Ordinary players need colour at half resolution, and that needs even sides."""
+    """Round a size up to even sides, as the 4:2:0 chroma subsampling that players expect needs."""
     return size[0] + size[0] % 2, size[1] + size[1] % 2
 
 
@@ -133,6 +136,6 @@ def fitted(pixels: Pixels, size: Size) -> Pixels:
     picture = Image.fromarray(pixels).resize(
         (max(1, round(width * scale)), max(1, round(height * scale))), Image.Resampling.BILINEAR
     )
-    ground = Image.new(picture.mode, size)
-    ground.paste(picture, ((size[0] - picture.width) // 2, (size[1] - picture.height) // 2))
-    return np.asarray(ground)
+    canvas = Image.new(picture.mode, size)
+    canvas.paste(picture, ((size[0] - picture.width) // 2, (size[1] - picture.height) // 2))
+    return np.asarray(canvas)

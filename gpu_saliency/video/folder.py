@@ -15,31 +15,31 @@ FRAMES = "frames.jsonl"
 _OUTPUT_NAME = re.compile(r"frames\.jsonl|(preview|crop)\.mp4|map(\.\d+x\d+)?\.mkv", re.IGNORECASE)
 _INPUT_SIZE = re.compile(rb'"input_size": (\d+)')
 # An empty file, or all that an MP4 holds until its first second is written.
-_BARE = re.compile(rb"(....ftyp.{,60}free....ftyp.{,40})?", re.DOTALL)
-_STAGE = ".gpu-saliency-unfinished-"
-_SAMPLES, _SAMPLE_BYTES = 64, 1 << 18
+_NO_CONTENT = re.compile(rb"(....ftyp.{,60}free....ftyp.{,40})?", re.DOTALL)
+_STAGING_PREFIX = ".gpu-saliency-unfinished-"
+_DIGEST_SAMPLES, _SAMPLE_BYTES = 64, 1 << 18
 
 
 def _content_digest(path: Path, size: int) -> str:
-    """Name a file's first bytes by samples of them. No two runs on a pipe get the same name."""
+    """Hash evenly spaced samples of a file's first `size` bytes. A pipe gets a random digest."""
     if not path.is_file():
         return secrets.token_hex(8)
     digest = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
-        for start in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
+        for start in range(0, size, max(_SAMPLE_BYTES, size // _DIGEST_SAMPLES)):
             file.seek(start)
             digest.update(file.read(min(_SAMPLE_BYTES, size - start)))
     return digest.hexdigest()[:16]
 
 
 class OutputFolder:
-    """Earlier results stay until new ones are finished, which are written aside until then."""
+    """Keeps earlier results until the new ones, written in a staging folder, are finished."""
 
     def __init__(self, path: Path, source: Path, settings: str, *, overwrite: bool) -> None:
         self.path, self._source, self._overwrite = path, source, overwrite
         self.input_size = source.stat().st_size
         self.mark = Mark(_content_digest(source, self.input_size), settings)
-        self._stage: Path | None = None
+        self._staging: Path | None = None
         self.removed: list[str] = []
         self._earlier()
 
@@ -47,33 +47,34 @@ class OutputFolder:
         """Return the folder to write in."""
         self.path.mkdir(parents=True, exist_ok=True)
         if self._earlier():
-            self._stage = Path(tempfile.mkdtemp(prefix=_STAGE, dir=self.path))
-        return self._stage or self.path
+            self._staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=self.path))
+        return self._staging or self.path
 
     def finish(self, frames: int, *, whole: bool) -> bool:
-        """Put the new files in place, unless they hold less than the earlier ones, and say which.
+        """Move the new files into place, or drop them if the earlier ones may hold more.
 
-        `frames` is the number that all new files hold.
+        `frames` is the number of frames in every new file, and `whole` says that none is missing.
+        Return whether the new files were kept.
         """
-        if self._stage is None:
+        if self._staging is None:
             return True
         try:
             earlier, before = self._earlier(), self._earlier_frames()
-            # Earlier results that got further are worth more, and another clip's may be whole.
+            # A partial run replaces only results of the same clip that have no more frames.
             if not (whole or (frames >= max(before, 1) and all(earlier.values()))):
                 return False
-            # The lines come last, so that whoever sees them finds their videos.
-            for path in sorted(self._stage.iterdir(), key=lambda path: path.name == FRAMES):
+            # frames.jsonl moves last, so that a reader who sees it also finds its videos.
+            for path in sorted(self._staging.iterdir(), key=lambda path: path.name == FRAMES):
                 earlier.pop(path.replace(self.path / path.name), None)
             for path in earlier:
                 if frames != before or parse_mark(self._head(path)) != self.mark:
-                    path.unlink()  # It does not match the new lines.
+                    path.unlink()  # It does not match the new frames.jsonl.
                     self.removed.append(path.name)
-            for left_by_a_crash in self.path.glob(f"{_STAGE}*"):
+            for left_by_a_crash in self.path.glob(f"{_STAGING_PREFIX}*"):
                 shutil.rmtree(left_by_a_crash, ignore_errors=True)
             return True
         finally:
-            shutil.rmtree(self._stage, ignore_errors=True)
+            shutil.rmtree(self._staging, ignore_errors=True)
 
     def _earlier_frames(self) -> float:
         if not (self.path / FRAMES).exists():
@@ -108,13 +109,13 @@ class OutputFolder:
         return earlier
 
     def _head(self, path: Path) -> bytes:
-        """Return the start of a file that is ours, or that a crash left with nothing to lose."""
+        """Return a file's first bytes, or raise unless it is our output or has no content."""
         if path.exists() and path.samefile(self._source):
             raise FileExistsError(f"{path} is the input. Choose another output folder.")
         if path.is_file() and not path.is_symlink():
             with path.open("rb") as file:
                 head = file.read(HEAD_BYTES)
-            if parse_mark(head) or _BARE.fullmatch(head):
+            if parse_mark(head) or _NO_CONTENT.fullmatch(head):
                 return head
         raise FileExistsError(
             f"{path} was not written by gpu-saliency. Move it, or choose another output folder."

@@ -36,12 +36,12 @@ class FrameResult(Result):
     (5, 0.35, (25, 14))
     """
 
-    def __init__(self, source: Source, frame: Frame, alone: Result) -> None:
-        vars(self).update(vars(alone))
+    def __init__(self, source: Source, frame: Frame, unsmoothed: Result) -> None:
+        vars(self).update(vars(unsmoothed))
         self.source, self.image = source, frame.pixels
         self.index, self.time, self.duration = frame.index, frame.time, frame.duration
 
-    def _follow_map(self) -> None:
+    def _update_objects(self) -> None:
         self.objects = objects_in(self.map, self._backend, self._mask_rule)
 
     def __repr__(self) -> str:
@@ -68,7 +68,7 @@ def detect_video(
     method, backend, max_size
         As for `detect`.
     smoothing : float
-        Calm flicker by averaging the maps over about this many seconds. The mean starts afresh
+        Reduce flicker by averaging the maps over about this many seconds. The average restarts
         wherever the picture moves, and at a cut. Objects then come from the smoothed map. With 0,
         each frame is analysed alone.
 
@@ -114,20 +114,20 @@ def analyse(
     def samples() -> Iterator[Sample]:
         for frame in reader:
             waiting.append(frame)
-            yield Sample(None, frame.pixels, frame.full_size)  # An array would be copied.
+            yield Sample(None, frame.pixels, frame.full_size)  # A bare array would be copied.
 
     work = ReadAhead(method, backend, ReadOptions())
     try:
-        for alone in work.run(samples()):
+        for unsmoothed in work.run(samples()):
             frame = waiting.popleft()
-            if alone.error is not None:
-                raise name_error(prefixed(alone.error, f"frame {frame.index}"), reader.path)
-            result = FrameResult(reader.path, frame, alone)
+            if unsmoothed.error is not None:
+                raise name_error(prefixed(unsmoothed.error, f"frame {frame.index}"), reader.path)
+            result = FrameResult(reader.path, frame, unsmoothed)
             if smoother is not None:
                 smoother.step(result.image, result.map, frame.time)
-                # The rectangles of FASA's paper come from colours, and are steadier than its mask.
+                # Keep the boxes of FASA's paper: they come from colours, and not from the map.
                 if not isinstance(method, Fasa) or method.group_objects:
-                    result._follow_map()
+                    result._update_objects()
             yield frame, result
     finally:
         work.stop()

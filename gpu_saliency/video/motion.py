@@ -1,4 +1,4 @@
-"""What changed from one frame to the next, as seen on small copies of them."""
+"""Detect motion between frames, on downscaled copies of them."""
 
 import math
 from typing import Any, NamedTuple
@@ -11,27 +11,27 @@ from gpu_saliency.results.drawing import flatten
 
 Floats = NDArray[np.float32]
 
-# At this size, sensor noise has averaged out.
-_SIDE = 160
-_ROWS_IN_A_CELL = 4
-# A place has moved when its colour changed by this share of the picture's contrast.
+# Frames are downscaled to about this size, at which sensor noise has averaged out.
+_LONGER_SIDE = 160
+_ROWS_IN_A_CELL = 4  # Averaging about this many of a cell's rows is enough.
+# A cell has moved if its colour changed by this share of the frame's standard deviation.
 _MOTION_SHARE = 0.5
-_MOTION_LEVELS = (8, 24)
-# A new picture differs in this share of the frame, or in this share of what is salient.
+_MOTION_LEVELS = (8, 24)  # That threshold is clamped to this range, on the scale of 255.
+# A frame differs entirely if this share of its cells moved, or this share of its saliency.
 _NEW_SHARE, _NEW_SALIENT_SHARE = 0.5, 0.8
 
 
-class Glimpse(NamedTuple):
+class SmallFrame(NamedTuple):
     """A frame and its map, with one value for each square cell of pixels."""
 
     colors: Floats  # (3, h, w), 0 to 255
     saliency: Floats  # (h, w)
-    cell: int  # its side
+    cell: int  # The side of a cell, in pixels.
     shape: tuple[int, ...]  # the frame's height and width
 
     @classmethod
-    def of(cls, image: NDArray[np.uint8], saliency: Floats) -> "Glimpse":
-        least = math.ceil(max(saliency.shape) / _SIDE)
+    def of(cls, image: NDArray[np.uint8], saliency: Floats) -> "SmallFrame":
+        least = math.ceil(max(saliency.shape) / _LONGER_SIDE)
         step = max(1, least // _ROWS_IN_A_CELL)  # Skipping rows saves most of the time.
         rows = math.ceil(least / step)
 
@@ -43,17 +43,17 @@ class Glimpse(NamedTuple):
         planes = np.moveaxis(colors, -1, 0).astype(np.float32, order="C")
         return cls(planes, small, rows * step, saliency.shape)
 
-    def change_since(self, colors: Floats) -> Floats:
+    def motion_since(self, colors: Floats) -> Floats:
         """Return each cell's change of colour. Above 1, something moved there."""
         contrast = max(picture.std(axis=(1, 2)).max() for picture in (colors, self.colors))
         change: Floats = np.abs(self.colors - colors).max(axis=0)
         return change / np.float32(np.clip(_MOTION_SHARE * contrast, *_MOTION_LEVELS))
 
-    def is_new_picture(self, before: "Glimpse") -> bool:
-        """Say whether next to nothing stayed in place, as at a cut or in a fast pan."""
+    def differs_entirely(self, before: "SmallFrame") -> bool:
+        """Say whether almost nothing stayed in place, as at a cut or in a fast pan."""
         if self.shape != before.shape:
             return True
-        moved, salient = self.change_since(before.colors) > 1, self.saliency + before.saliency
+        moved, salient = self.motion_since(before.colors) > 1, self.saliency + before.saliency
         return bool(
             moved.mean() > _NEW_SHARE or salient[moved].sum() > _NEW_SALIENT_SHARE * salient.sum()
         )

@@ -15,7 +15,7 @@ from gpu_saliency.results import crops
 from gpu_saliency.results.products import Crop
 from gpu_saliency.results.result import Result
 from gpu_saliency.video.folder import FRAMES, OutputFolder
-from gpu_saliency.video.motion import Glimpse
+from gpu_saliency.video.motion import SmallFrame
 from gpu_saliency.video.writers import CropWriter, MapWriter, PreviewWriter
 
 if TYPE_CHECKING:
@@ -27,8 +27,8 @@ _WRITERS: dict[str, type[PreviewWriter | MapWriter]] = {"preview": PreviewWriter
 class VideoOutputs:
     """The files of one run. Nothing on disk changes until there is a frame to write.
 
-    Set `whole` before leaving the context if no frame is missing. Then `kept` says whether the
-    files are in the folder, or were dropped in favour of fuller ones.
+    Set `whole` before leaving the context if no frame is missing. Afterwards, `kept` says whether
+    the new files are in the folder, or were dropped in favour of more complete earlier ones.
     """
 
     def __init__(
@@ -54,7 +54,8 @@ class VideoOutputs:
         self._crops: CropWriter | None = None
         self._pool = ThreadPoolExecutor(len(_WRITERS) + 1)
         self._pending: list[Future[None]] = []
-        self._unwritten: deque[dict[str, object]] = deque()  # lines that wait for their windows
+        # These lines of frames.jsonl wait until their crop windows are known.
+        self._unwritten: deque[dict[str, object]] = deque()
         self._windows: deque[crops.Box] = deque()
         self._failed = False
         self.count, self.whole, self.kept = 0, False, False
@@ -85,7 +86,7 @@ class VideoOutputs:
 
     def write(self, frame: Frame, result: Result) -> None:
         """Start encoding a frame, which goes on while the caller fetches the next one."""
-        self._failed = True  # until the end of this call
+        self._failed = True  # It stays set if anything below raises.
         if not self.count:
             self._open()
         self._wait()
@@ -103,9 +104,9 @@ class VideoOutputs:
         }
         if self._reframer and self._crops:
             self._unwritten.append(line)
-            glimpse = Glimpse.of(frame.pixels, result.map)
-            self._windows += self._reframer.add(glimpse, frame.time, result.confidence)
-            # Windows come in bursts. One for each frame keeps every encoder busy.
+            small = SmallFrame.of(frame.pixels, result.map)
+            self._windows += self._reframer.add(small, frame.time, result.confidence)
+            # Windows arrive in bursts. Writing just one for each frame keeps all encoders busy.
             if self._windows:
                 self._write_crop(self._crops)
         else:
@@ -133,8 +134,8 @@ class VideoOutputs:
     def _write_line(self, line: dict[str, object]) -> None:
         text, end = json.dumps(line).encode() + b"\n", self._lines.tell()
         if self._lines.write(text) != len(text):
-            self._lines.truncate(end)  # A torn line would stop every reader.
-            raise OSError(f"no room for {FRAMES}")
+            self._lines.truncate(end)  # A partial line would break JSON readers.
+            raise OSError(f"no disk space for {FRAMES}")
 
     def _wait(self) -> None:
         while self._pending:

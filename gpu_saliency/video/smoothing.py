@@ -1,4 +1,4 @@
-"""Calm the flicker of a video's maps, without leaving trails behind what moves."""
+"""Reduce the flicker of a video's maps, without leaving trails behind moving objects."""
 
 import math
 
@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_saliency.core.checks import checked_number
-from gpu_saliency.video.motion import Floats, Glimpse
+from gpu_saliency.video.motion import Floats, SmallFrame
 
 DEFAULT_SMOOTHING = 0.3
-# The less of a map that stood still, against this share, the nearer its gain stays to 1.
-_DOUBT = 0.1
-_NOTHING = 1e-6
+# Pull the gain towards 1 with this weight, so that a small static area cannot decide it alone.
+_GAIN_PRIOR = 0.1
+_EPSILON = 1e-6
 
 
 def checked_smoothing(seconds: object) -> float:
@@ -19,54 +19,60 @@ def checked_smoothing(seconds: object) -> float:
 
 
 class Smoother:
-    """A running mean of the maps that forgets with time, and at once where the picture changes."""
+    """An exponential moving average of the maps, which restarts wherever the picture changes."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._last: Glimpse | None = None
+        self._last: SmallFrame | None = None
         self._time = 0.0
 
     def step(self, image: NDArray[np.uint8], saliency: Floats, time: float) -> None:
         """Smooth the next frame's map in place."""
         from scipy import ndimage
 
-        glimpse = Glimpse.of(image, saliency)
-        if self._last is None or glimpse.is_new_picture(self._last):
-            self._mean, self._small_mean = saliency.copy(), glimpse
+        small = SmallFrame.of(image, saliency)
+        if self._last is None or small.differs_entirely(self._last):
+            self._mean, self._small_mean = saliency.copy(), small
         else:
             old = self._small_mean
-            # Against the picture that the mean stands for, a slow drift adds up until it counts.
-            change = glimpse.change_since(old.colors)
-            # Spreading the change by one cell covers the cells that an edge only grazed.
+            # Compare with the averaged colours, not the last frame's, so that slow motion adds up.
+            change = small.motion_since(old.colors)
+            # Dilating by one cell includes the cells that a moving edge covers only in part.
             still = 1 - ndimage.maximum_filter(change, 3).clip(0, 1) ** 2
             decay = math.exp((self._time - time) / self._seconds)
-            kept = still * decay
-            taken = 1 - decay + (decay - kept) * _gain(glimpse.saliency, old.saliency, still)
-            _blend(saliency, self._mean, taken, kept, glimpse.cell)
-            self._small_mean = glimpse._replace(
-                colors=glimpse.colors + kept * (old.colors - glimpse.colors),
-                saliency=np.minimum(taken * glimpse.saliency + kept * old.saliency, 1),
+            old_weight = still * decay
+            new_weight = (
+                1 - decay + (decay - old_weight) * _gain(small.saliency, old.saliency, still)
             )
-            if int(time) != int(self._time):  # What fades for ever ends in slow, subnormal numbers.
-                self._mean[self._mean < _NOTHING] = 0
+            _blend(saliency, self._mean, new_weight, old_weight, small.cell)
+            self._small_mean = small._replace(
+                colors=small.colors + old_weight * (old.colors - small.colors),
+                saliency=np.minimum(new_weight * small.saliency + old_weight * old.saliency, 1),
+            )
+            # Once a second, zero the values that would decay to subnormal floats, which are slow.
+            if int(time) != int(self._time):
+                self._mean[self._mean < _EPSILON] = 0
             if image.shape[2] == 4:
                 np.minimum(saliency, image[..., 3] / np.float32(255), out=saliency)
-        self._last, self._time = glimpse, time
+        self._last, self._time = small, time
 
 
 def _gain(new: Floats, mean: Floats, still: Floats) -> float:
-    """Return the factor that fits a map to the mean where the picture stood still.
+    """Return the least-squares factor that scales a map to the average in the static cells.
 
-    A whole map can dim for a frame. Its moving parts would then fall out of the mask alone.
+    A whole map can dim for one frame. Without this gain its moving parts, which are not averaged,
+    would drop out of the mask while the static parts stay.
     """
-    doubt = _DOUBT * np.square(new).sum() + _NOTHING
-    return float(((still * new * mean).sum() + doubt) / ((still * new * new).sum() + doubt))
+    prior = _GAIN_PRIOR * np.square(new).sum() + _EPSILON
+    return float(((still * new * mean).sum() + prior) / ((still * new * new).sum() + prior))
 
 
-def _blend(new: Floats, old: Floats, taken: Floats, kept: Floats, cell: int) -> None:
-    """Set both maps to their sum by each cell's weights, in strips that stay in the cache."""
-    weights = (np.repeat(cells, cell, axis=1)[:, : new.shape[1]] for cells in (taken, kept))
-    tops, may_overflow = range(0, len(new), cell), (taken + kept).max(axis=1) > 1
+def _blend(new: Floats, old: Floats, new_weight: Floats, old_weight: Floats, cell: int) -> None:
+    """Overwrite both maps with their weighted sum, in strips that fit the cache."""
+    weights = (
+        np.repeat(cells, cell, axis=1)[:, : new.shape[1]] for cells in (new_weight, old_weight)
+    )
+    tops, may_overflow = range(0, len(new), cell), (new_weight + old_weight).max(axis=1) > 1
     for top, is_clipped, of_new, of_old in zip(tops, may_overflow, *weights, strict=True):
         strip, mean = new[top : top + cell], old[top : top + cell]
         strip *= of_new

@@ -1,4 +1,4 @@
-"""Carry a clip's sound over into an MP4, in step with the pictures that are written there."""
+"""Copy or transcode a clip's audio into an MP4, in sync with the frames that are written there."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,13 +14,14 @@ if TYPE_CHECKING:
     from av import AudioFrame, AudioResampler, AudioStream, Packet
     from av.container import OutputContainer
 
-# What players expect in an MP4 is copied. All else becomes AAC.
+# Players expect these codecs in an MP4, so they are copied. Any other is transcoded to AAC.
 _COPIED = ("aac", "mp3", "ac3", "eac3")
-_LEAST_MP3_RATE = 16_000  # that an MP4 can hold
+_LEAST_MP3_RATE = 16_000  # An MP4 cannot hold MP3 of a lower sample rate.
 _AAC_RATES = (44_100, 48_000)
 _AAC_LAYOUTS = {1: "mono", 6: "5.1"}
 _AAC_BITS_FOR_A_CHANNEL = 96_000
-# A decoder needs this much from before the start. A clock that steps back further has restarted.
+# Keep this much audio from before the first frame, which a decoder needs to start. Timestamps that
+# go back by more than this are taken to have been reset.
 _LEAD_SECONDS = 0.1
 
 
@@ -28,11 +29,11 @@ _LEAD_SECONDS = 0.1
 class _Track:
     stream: "AudioStream"
     is_copied: bool
-    shift: float  # from the source's clock to the output's
-    end: float | None = None  # of the last packet, on the output's clock
+    shift: float  # Add this to a time in the source to get the time in the output.
+    end: float | None = None  # When the last packet ends, in the output's time.
     last_tick: int | None = None
     resampler: "AudioResampler | None" = None
-    form: tuple[str, str, int] | None = None  # of the samples that it takes
+    sample_format: tuple[str, str, int] | None = None  # The resampler's input.
 
     def next_tick(self, ticks: float) -> int:
         tick = round(ticks)
@@ -46,7 +47,7 @@ class Soundtrack:
     def __init__(self, path: Path, output: "OutputContainer", start: float) -> None:
         self._av = require("av", "video")
         self._source, self._output = open_container(path), output
-        streams = [one for one in self._source.streams.audio if _is_known(one)]
+        streams = [one for one in self._source.streams.audio if _is_decodable(one)]
         self._tracks = {
             one.index: _Track(self._add_stream(one), _is_copied(one), -start) for one in streams
         }
@@ -79,7 +80,7 @@ class Soundtrack:
         return stream
 
     def _timed_packets(self, streams: list["AudioStream"]) -> Iterator[tuple[float, "Packet[Any]"]]:
-        with suppress(self._av.FFmpegError):  # The reader of the pictures reports the damage.
+        with suppress(self._av.FFmpegError):  # VideoReader reports the damage.
             for packet in self._source.demux(streams):
                 if not packet.size or packet.time_base is None:
                     continue
@@ -108,14 +109,16 @@ class Soundtrack:
                 time += frame.samples / frame.rate
 
     def _encode(self, track: _Track, frame: "AudioFrame | None") -> None:
-        """Encode samples in any form, as a broadcast's changes between programmes. None ends."""
+        """Resample and encode a frame, or flush with None. A broadcast's format may change."""
         codec = track.stream.codec_context
-        form = None if frame is None else (frame.format.name, frame.layout.name, frame.rate)
+        sample_format = (
+            None if frame is None else (frame.format.name, frame.layout.name, frame.rate)
+        )
         converted = []
-        if form != track.form:
+        if sample_format != track.sample_format:
             converted = track.resampler.resample(None) if track.resampler else []
             track.resampler = self._av.AudioResampler(codec.format, codec.layout, codec.rate)
-            track.form = form
+            track.sample_format = sample_format
         if frame is not None and track.resampler is not None:
             converted += track.resampler.resample(frame)
         for samples in converted:
@@ -124,7 +127,7 @@ class Soundtrack:
             self._output.mux(track.stream.encode(samples))
 
 
-def _is_known(stream: "AudioStream") -> bool:
+def _is_decodable(stream: "AudioStream") -> bool:
     return bool(stream.codec_context and stream.codec_context.sample_rate)
 
 

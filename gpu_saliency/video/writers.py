@@ -21,11 +21,11 @@ from gpu_saliency.video.sound import Soundtrack
 if TYPE_CHECKING:
     from av import VideoFrame
 
-_ROWS_IN_THE_CACHE = 32
+_STRIP_ROWS = 32  # A map is converted in strips of this many rows, which fit the cache.
 
 
 class _Writer:
-    """Its files are opened at its first frame, which sets their size."""
+    """A writer opens its files at the first frame, which sets their size."""
 
     def __init__(self, folder: Path, rate: Fraction, tags: Mapping[str, str]) -> None:
         self._folder, self._rate, self._tags = folder, rate, tags
@@ -35,7 +35,7 @@ class _Writer:
     def close(self) -> None:
         self._files.close()
 
-    def _open(self, name: str, kind: encoders.Format, size: Size, **options: Any) -> Encoder:
+    def _open(self, name: str, kind: encoders.Encoding, size: Size, **options: Any) -> Encoder:
         if name not in self.encoders:
             encoder = Encoder(self._folder / name, kind, size, self._rate, self._tags, **options)
             self.encoders[name] = self._files.enter_context(closing(encoder))
@@ -45,8 +45,8 @@ class _Writer:
 class MapWriter(_Writer):
     def write(self, frame: Frame, result: Result) -> None:
         grey, size = np.empty(result.map.shape, np.uint8), _size_of(frame.pixels)
-        for top in range(0, len(grey), _ROWS_IN_THE_CACHE):
-            rows = slice(top, top + _ROWS_IN_THE_CACHE)
+        for top in range(0, len(grey), _STRIP_ROWS):
+            rows = slice(top, top + _STRIP_ROWS)
             grey[rows] = np.rint(result.map[rows] * np.float32(255))
         files = [self._open("map.mkv", encoders.LOSSLESS_GREY, size)]
         if files[0].size != size:  # A video has one size, so the exact map needs its own.
@@ -65,10 +65,10 @@ class PreviewWriter(_Writer):
             )
             colors = (0, 0, 0), drawing.BEST_COLOR, drawing.OTHER_COLOR
             swatches = (self._file.frame_of(np.full((2, 2, 3), rgb, np.uint8)) for rgb in colors)
-            self._inks = [[plane[0, 0] for plane in _planes(swatch)] for swatch in swatches]
+            self._yuv_colors = [[plane[0, 0] for plane in _planes(swatch)] for swatch in swatches]
         file = self._file
         if frame.yuv is not None and (size, frame.colors) == (file.size, file.colors):
-            picture = frame.yuv  # The way through RGB would add half to the time of encoding.
+            picture = frame.yuv  # Converting from RGB would add 50% to the encoding time.
             picture.make_writable()
             self._outline(picture, result.objects)
         else:
@@ -78,12 +78,12 @@ class PreviewWriter(_Writer):
         file.write(picture, frame.time - self._start, frame.duration)
 
     def _outline(self, picture: "VideoFrame", objects: Sequence[SalientObject]) -> None:
-        """Draw what `drawing.outline` does, in whole samples of colour."""
-        lining, best, other = self._inks
+        """Draw the boxes of `drawing.outline` on YUV planes, aligned to the chroma samples."""
+        border, best, other = self._yuv_colors
         stroke, planes = max(1, round(max(self._size) / 400)), _planes(picture)
         for rank, found in reversed(list(enumerate(objects))):
-            for ink, width in ((lining, stroke + 1), (other if rank else best, stroke)):
-                for plane, level, scale in zip(planes, ink, (2, 1, 1), strict=True):
+            for yuv, width in ((border, stroke + 1), (other if rank else best, stroke)):
+                for plane, level, scale in zip(planes, yuv, (2, 1, 1), strict=True):
                     x0, y0, x1, y1 = (edge // 2 * scale for edge in found.box)
                     inside, side = plane[y0:y1, x0:x1], width * scale
                     inside[:side] = inside[-side:] = inside[:, :side] = inside[:, -side:] = level
@@ -111,7 +111,7 @@ class CropWriter(_Writer):
             size = even(self._size or _size_of(pixels))
             prepare = self._add_sound if self._has_sound else None
             self._file = self._open(
-                "crop.mp4", encoders.FINISHED, size, colors=frame.colors, prepare=prepare
+                "crop.mp4", encoders.HIGH_QUALITY, size, colors=frame.colors, prepare=prepare
             )
             if self._sound is not None:
                 self._files.callback(self._sound.close)

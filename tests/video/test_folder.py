@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from gpu_saliency.cli.progress import Display
-from gpu_saliency.io.video import Colors, VideoReader
+from gpu_saliency.io.video import ColorTags, VideoReader
 from gpu_saliency.video.encoders import PREVIEW, Encoder
 from tests.clips import (
     lossless,
@@ -138,7 +138,7 @@ def test_a_full_disk_spoils_nothing_and_does_not_block_the_next_run(clip, tmp_pa
 
 def test_what_a_kill_leaves_in_the_first_second_does_not_block_the_next_run(clip, tmp_path):
     with VideoReader(clip) as reader:
-        started = Encoder(tmp_path / "preview.mp4", PREVIEW, (96, 64), reader.rate, {}, Colors())
+        started = Encoder(tmp_path / "preview.mp4", PREVIEW, (96, 64), reader.rate, {}, ColorTags())
     head = (tmp_path / "preview.mp4").read_bytes()
     started.write(started.frame_of(square(0, 0)), 0, 0.04)  # PyAV 18.0 cannot close an empty MP4.
     started.close()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from skimage import data
 
-from gpu_saliency.video.motion import Glimpse
+from gpu_saliency.video.motion import SmallFrame
 from gpu_saliency.video.reframing import Reframer, window_size
 from tests.clips import GREY, RED, av, decode, lossless, moving_square, square, write_clip
 from tests.video.support import cli, frame_counts, lines, read
@@ -32,7 +32,7 @@ def scene(*lefts, ground=GREY):
 def windows(scenes, times=TIMES, aspect=Fraction(9, 16)):
     reframer, boxes = Reframer(aspect), []
     for (image, saliency, *confidence), time in zip(scenes, times, strict=True):
-        boxes += reframer.add(Glimpse.of(image, saliency), time, *confidence)
+        boxes += reframer.add(SmallFrame.of(image, saliency), time, *confidence)
     return np.array(boxes + reframer.finish())
 
 
@@ -133,8 +133,8 @@ def test_without_a_subject_it_stays_in_the_middle_or_where_it_was():
 
 
 def test_windows_follow_their_frames_by_a_bounded_time():
-    reframer, glimpse = Reframer(Fraction(1)), Glimpse.of(*scene(20))
-    given_back = np.cumsum([len(reframer.add(glimpse, index / 10)) for index in range(300)])
+    reframer, small_frame = Reframer(Fraction(1)), SmallFrame.of(*scene(20))
+    given_back = np.cumsum([len(reframer.add(small_frame, index / 10)) for index in range(300)])
     assert (np.arange(300) - given_back).max() < 70
 
 

@@ -1,7 +1,7 @@
-"""A module for each kind of image file, whose `decode` gives all of its pixels or raises."""
+"""One module for each image format. Its `decode` returns all of a file's pixels, or raises."""
 
 import logging
 
-# These log each flaw that they pass over, with no file name. What matters becomes an error here.
+# These libraries log each flaw that they skip, without a file name. Our decoders raise instead.
 for _library in ("imagecodecs", "tifffile"):
     logging.getLogger(_library).addHandler(logging.NullHandler())

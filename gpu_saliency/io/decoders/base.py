@@ -1,4 +1,4 @@
-"""What a decoder is asked for, and what it gives."""
+"""The argument and the return value of every image decoder."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,11 +14,13 @@ Size: TypeAlias = tuple[int, int]
 # (H, W, 1 to 4) at the file's own depth, or a Pillow image in mode L, LA, RGB, RGBX or RGBA.
 Picture: TypeAlias = NDArray[Any] | Image.Image
 
-CUT = "it ends before its last pixel"
-HOLE = "a run of zeros stands in place of pixels"
+TRUNCATED = "it ends before its last pixel"
+ZEROED = "a run of zeros stands in place of pixels"
 
 
-class Request(NamedTuple):
+class DecodeRequest(NamedTuple):
+    """The arguments of `read_image`, and which page of a TIFF to read."""
+
     max_pixels: int
     exif: bool = True
     max_size: int | None = None
@@ -40,26 +42,26 @@ class Request(NamedTuple):
             raise ImageError(f"the image is empty: {width}x{height} pixels")
 
     def orientation(self, info: Mapping[Any, Any]) -> int:
-        """Return the turn to apply, from EXIF or XMP data under Pillow's names for them."""
+        """Return the EXIF orientation, 1 to 8, from metadata in the form of Pillow's `info`."""
         if not (self.exif and info.keys() & {"exif", "xmp", "Raw profile type exif"}):
             return 1
         carrier = Image.Image()
         carrier.info = dict(info)
         try:
             return checked_orientation(carrier.getexif().get(ExifTags.Base.Orientation))
-        except Exception:  # Viewers show a photo whose metadata is broken, as it is stored.
+        except Exception:  # Like image viewers, treat broken metadata as no rotation.
             return 1
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
-    """A file's picture, not yet turned, resized or brought to 8 bits."""
+class StoredImage:
+    """A file's picture, before it is rotated, resized or converted to 8 bits."""
 
     picture: Picture
-    size: Size  # of the whole picture
+    size: Size  # The width and height in the file, before any `reduction`.
     orientation: int
-    info: Mapping[Any, Any]  # under Pillow's names, such as "icc_profile" and "dpi"
-    reduction: int = 1  # how many times smaller it was decoded
+    info: Mapping[Any, Any]  # Metadata under Pillow's keys, such as "icc_profile" and "dpi"
+    reduction: int = 1  # A JPEG may be decoded this many times smaller than `size`.
 
 
 def checked_orientation(value: Any) -> int:

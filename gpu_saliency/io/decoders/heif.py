@@ -9,7 +9,7 @@ import numpy as np
 
 from gpu_saliency.core.extras import MissingExtraError, require
 from gpu_saliency.io.decoders import pillow
-from gpu_saliency.io.decoders.base import CUT, HOLE, Request, Stored
+from gpu_saliency.io.decoders.base import TRUNCATED, ZEROED, DecodeRequest, StoredImage
 from gpu_saliency.io.formats import ImageError
 
 _AV1, _HEVC = b"av01", b"hvc1"
@@ -19,14 +19,14 @@ _PADDING = {_AV1: re.compile(rb"\0(\0{127,}|\0*\Z)"), _HEVC: re.compile(rb"\0(\0
 _METADATA_ITEMS = (b"Exif", b"mime")
 
 
-def decode(file: IO[bytes], request: Request) -> Stored:
+def decode(file: IO[bytes], request: DecodeRequest) -> StoredImage:
     content = bytearray(file.read())
     kinds, coded_spans = _read_items(content)
     is_avif = _AV1 in kinds or content[8:11] == b"avi"
     altered = content.copy()
     for start, end in coded_spans:
         if end > len(content):
-            raise ValueError(CUT)
+            raise ValueError(TRUNCATED)
         padding = _PADDING[_AV1 if is_avif else _HEVC]
         altered[start:end] = padding.sub(lambda zeros: b"\xff" * len(zeros[0]), content[start:end])
     stored = _load(content, is_avif, request)
@@ -34,11 +34,11 @@ def decode(file: IO[bytes], request: Request) -> Stored:
     if altered != content and not np.array_equal(
         np.asarray(stored.picture), np.asarray(_load(altered, is_avif, request).picture)
     ):
-        raise ValueError(HOLE)
+        raise ValueError(ZEROED)
     return stored
 
 
-def _load(content: bytearray, is_avif: bool, request: Request) -> Stored:
+def _load(content: bytearray, is_avif: bool, request: DecodeRequest) -> StoredImage:
     if is_avif:
         return pillow.load(pillow.open_as("Avif", bytes(content), request), request)
     try:

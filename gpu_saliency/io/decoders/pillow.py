@@ -1,4 +1,4 @@
-"""What the formats that Pillow decodes have in common, and images that a caller opened."""
+"""Decode through Pillow: the formats that are left to it, and images that a caller opened."""
 
 import importlib
 import io
@@ -6,14 +6,14 @@ from typing import Any
 
 from PIL import ExifTags, Image, ImageFile
 
-from gpu_saliency.io.decoders.base import CUT, Request, Stored, checked_orientation
+from gpu_saliency.io.decoders.base import TRUNCATED, DecodeRequest, StoredImage, checked_orientation
 from gpu_saliency.io.formats import ImageError
 from gpu_saliency.io.modes import from_pillow
 
 _INVERSE_ORIENTATION = {6: 8, 8: 6}
 
 
-def open_as(plugin: str, content: bytes, request: Request) -> ImageFile.ImageFile:
+def open_as(plugin: str, content: bytes, request: DecodeRequest) -> ImageFile.ImageFile:
     """Parse a header, and check the size.
 
     This does the job of ``Image.open``, which takes its pixel limit from a global that belongs to
@@ -28,17 +28,17 @@ def open_as(plugin: str, content: bytes, request: Request) -> ImageFile.ImageFil
 
     def read_or_fail(count: int) -> bytes:
         if not (block := file.read(count)):
-            raise EOFError(CUT)
+            raise EOFError(TRUNCATED)
         return block
 
-    # Else Pillow would pad a cut file, in a program that has told it to.
-    if plugin not in ("Avif", "WebP"):  # These read pixels that they have decoded, not the file.
+    # Without this, Pillow would pad a truncated file if the program set LOAD_TRUNCATED_IMAGES.
+    if plugin not in ("Avif", "WebP"):  # These two read from a decoded buffer, not the file.
         image.load_read = read_or_fail
     opened: ImageFile.ImageFile = image
     return opened
 
 
-def load(image: Image.Image, request: Request) -> Stored:
+def load(image: Image.Image, request: DecodeRequest) -> StoredImage:
     request.check(*image.size)
     if image.format == "TIFF":  # Pillow turns a TIFF upright as it loads.
         applied = checked_orientation(image.getexif().get(ExifTags.Base.Orientation))
@@ -47,4 +47,4 @@ def load(image: Image.Image, request: Request) -> Stored:
     else:
         image.load()
         orientation = request.orientation(image.info)
-    return Stored(from_pillow(image), image.size, orientation, image.info)
+    return StoredImage(from_pillow(image), image.size, orientation, image.info)

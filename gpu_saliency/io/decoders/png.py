@@ -11,7 +11,7 @@ import numpy as np
 from imagecodecs import png_decode
 from PIL import PngImagePlugin
 
-from gpu_saliency.io.decoders.base import CUT, Request, Stored
+from gpu_saliency.io.decoders.base import TRUNCATED, DecodeRequest, StoredImage
 
 _SIGNATURE_BYTES = 8
 _END = b"\0\0\0\0IEND\xaeB`\x82"
@@ -20,24 +20,24 @@ _METADATA_CHUNKS = (b"iCCP", b"pHYs", b"eXIf")
 _METADATA_TEXTS = (b"XML:com.adobe.xmp\0", b"Raw profile type exif\0")
 
 
-def decode(file: IO[bytes], request: Request) -> Stored:
+def decode(file: IO[bytes], request: DecodeRequest) -> StoredImage:
     content = file.read()
     width, height = struct.unpack_from(">II", content, 16)
     needed: list[bytes | memoryview] = [content[:_SIGNATURE_BYTES]]
     info: dict[Any, Any] = {}
     for name, chunk in _chunks(content):
         if name in _PIXEL_CHUNKS:
-            # libpng would only warn of a damaged tRNS, and show what it hides.
+            # libpng checks IDAT itself, but would drop a damaged tRNS and lose the transparency.
             if name != b"IDAT" and zlib.crc32(chunk[4:-4]) != int.from_bytes(chunk[-4:]):
                 raise ValueError(f"the checksum of {name.decode()} is wrong")
             needed.append(chunk)
         elif name in _METADATA_CHUNKS or bytes(chunk[8:40]).startswith(_METADATA_TEXTS):
             info |= _metadata(name, chunk)
     if len(needed) == 1:
-        raise ValueError(CUT)
+        raise ValueError(TRUNCATED)
     request.check(width, height)
     pixels = np.atleast_3d(png_decode(b"".join([*needed, _END])))
-    return Stored(pixels, (width, height), request.orientation(info), info)
+    return StoredImage(pixels, (width, height), request.orientation(info), info)
 
 
 def _chunks(content: bytes) -> Iterator[tuple[bytes, memoryview]]:

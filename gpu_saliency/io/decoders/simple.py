@@ -6,14 +6,14 @@ from typing import IO
 import numpy as np
 
 from gpu_saliency.io.decoders import pillow
-from gpu_saliency.io.decoders.base import CUT, Request, Stored
+from gpu_saliency.io.decoders.base import TRUNCATED, DecodeRequest, StoredImage
 
 _QOI_END = bytes(7) + b"\1"
 _GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
 _NETPBM_HEADER = re.compile(rb"P([56fF])%s(\d+)%s(\d+)%s([-+.\deE]+)\s" % (_GAP, _GAP, _GAP))
 
 
-def decode_gif(file: IO[bytes], request: Request) -> Stored:
+def decode_gif(file: IO[bytes], request: DecodeRequest) -> StoredImage:
     content = file.read()
     image = pillow.open_as("Gif", content, request)
     # Each block of the first frame starts with its length, and an empty block ends the frame.
@@ -27,7 +27,7 @@ def decode_gif(file: IO[bytes], request: Request) -> Stored:
     return pillow.load(image, request)
 
 
-def decode_qoi(file: IO[bytes], request: Request) -> Stored:
+def decode_qoi(file: IO[bytes], request: DecodeRequest) -> StoredImage:
     content = file.read()
     # QOI forbids long runs of zeros among its pixels, to keep its end marker unique. Cutting the
     # file at such a run makes the decoder report any pixels that are missing.
@@ -39,7 +39,7 @@ def decode_qoi(file: IO[bytes], request: Request) -> Stored:
     return pillow.load(pillow.open_as("Qoi", content, request), request)
 
 
-def decode_bmp(file: IO[bytes], request: Request) -> Stored:
+def decode_bmp(file: IO[bytes], request: DecodeRequest) -> StoredImage:
     content = file.read()
     image = pillow.open_as("Bmp", content, request)
     if image.tile[0].codec_name == "bmp_rle":
@@ -48,7 +48,7 @@ def decode_bmp(file: IO[bytes], request: Request) -> Stored:
     return pillow.load(image, request)
 
 
-def decode_netpbm(file: IO[bytes], request: Request) -> Stored:
+def decode_netpbm(file: IO[bytes], request: DecodeRequest) -> StoredImage:
     content = file.read()
     header = _NETPBM_HEADER.match(content)
     if content[1:2] in b"123":  # These variants are text, so trailing zero bytes are padding.
@@ -62,10 +62,10 @@ def decode_netpbm(file: IO[bytes], request: Request) -> Stored:
     dtype = np.dtype(floats if is_float else integers)
     count = height * width * channels
     if len(content) < header.end() + count * dtype.itemsize:
-        raise ValueError(CUT)
+        raise ValueError(TRUNCATED)
     pixels = np.frombuffer(content, dtype, count, header.end()).reshape(height, width, channels)
     if is_float:  # PFM stores the bottom row first.
         pixels = pixels[::-1]
     elif 255 < white < 65_535:
         pixels = np.rint(np.minimum(pixels / white, 1) * 65_535).astype(np.uint16)
-    return Stored(pixels, (width, height), 1, {})
+    return StoredImage(pixels, (width, height), 1, {})

@@ -1,4 +1,4 @@
-"""TIFF, through tifffile. Pillow misreads several deep layouts, and gets only the rare kinds."""
+"""TIFF, through tifffile. Pillow misreads several deep layouts, so it gets only rare ones."""
 
 import itertools
 import math
@@ -16,7 +16,14 @@ from tifffile import COMPRESSION, EXTRASAMPLE, FILLORDER, PHOTOMETRIC, TiffPage
 
 from gpu_saliency.core.depth import to_eight_bits
 from gpu_saliency.io.decoders import jpeg, pillow
-from gpu_saliency.io.decoders.base import CUT, HOLE, Picture, Request, Stored, checked_orientation
+from gpu_saliency.io.decoders.base import (
+    TRUNCATED,
+    ZEROED,
+    DecodeRequest,
+    Picture,
+    StoredImage,
+    checked_orientation,
+)
 from gpu_saliency.io.formats import ImageError
 from gpu_saliency.io.modes import from_pillow, hide, hide_non_finite, widen
 
@@ -40,7 +47,7 @@ _MOST_PAGES = 3  # Search this many pages for the full image behind a preview.
 _LAYOUT_TAGS = {258, 259, 262, 266, 273, 277, 278, 279, 284, 317, 320, 324, 325, 338, 339, 347}
 
 
-def decode(file: IO[bytes], request: Request) -> Stored:
+def decode(file: IO[bytes], request: DecodeRequest) -> StoredImage:
     with tifffile.TiffFile(file, name="image.tif") as tiff:
         page = tiff.pages.get(request.page).aspage() if request.page else _main_page(tiff)
         _check_tags(page, file)
@@ -52,7 +59,7 @@ def decode(file: IO[bytes], request: Request) -> Stored:
         orientation = request.orientation(info) if orientation == 1 else orientation
         if colors := _color_channels(page):
             picture = _picture(page, _samples(page, file, colors), colors, info)
-            return Stored(picture, size, orientation if request.exif else 1, info)
+            return StoredImage(picture, size, orientation if request.exif else 1, info)
         file.seek(0)
         try:
             image = pillow.open_as("Tiff", file.read(), request)
@@ -63,7 +70,7 @@ def decode(file: IO[bytes], request: Request) -> Stored:
 
 
 def _color_channels(page: TiffPage) -> int:
-    """Return how many channels of colour tifffile would give, or 0 if it is not the one to ask."""
+    """Return the number of colour channels, or 0 if the page must be left to Pillow."""
     if page.compression in _LEFT_TO_PILLOW or page.compression not in tifffile.TIFF.DECOMPRESSORS:
         return 0
     if page.photometric == PHOTOMETRIC.YCBCR:
@@ -74,9 +81,9 @@ def _color_channels(page: TiffPage) -> int:
 def _main_page(tiff: tifffile.TiffFile) -> TiffPage:
     """Return the first page, or the picture that it is a preview of."""
     if not tiff.pages:
-        raise ValueError("its table of contents is missing")
+        raise ValueError("its image file directory is missing")
     first = tiff.pages.first
-    with suppress(tifffile.TiffFileError, struct.error, IndexError):  # The others may be cut off.
+    with suppress(tifffile.TiffFileError, struct.error, IndexError):  # Later pages may be lost.
         for page in itertools.islice(itertools.chain(first.pages or (), tiff.pages), _MOST_PAGES):
             if _is_preview(first, page.aspage()):
                 return page.aspage()
@@ -86,19 +93,19 @@ def _main_page(tiff: tifffile.TiffFile) -> TiffPage:
 def _is_preview(first: TiffPage, other: TiffPage) -> bool:
     """A preview is marked as one, or else is another page's shape at half its size or less."""
     scale = other.imagewidth / max(first.imagewidth, 1)
-    is_alike = scale >= 2 and abs(other.imagelength / scale - first.imagelength) <= 1
-    return not other.is_reduced and (first.is_reduced or is_alike)
+    has_same_shape = scale >= 2 and abs(other.imagelength / scale - first.imagelength) <= 1
+    return not other.is_reduced and (first.is_reduced or has_same_shape)
 
 
 def _check_tags(page: TiffPage, file: IO[bytes]) -> None:
-    """tifffile passes over a tag that it cannot read, and would then assume a default."""
+    """Refuse a layout tag that is unreadable, for which tifffile would assume a default."""
     layout = page.parent.tiff
     file.seek(page.offset)
     (count,) = struct.unpack(layout.tagnoformat, file.read(layout.tagnosize))
     entry = f"{layout.byteorder}H{layout.tagsize - 2}x"
     codes = {code for (code,) in struct.iter_unpack(entry, file.read(count * layout.tagsize))}
     if min(codes, default=0) == 0 or any(code not in page.tags for code in codes & _LAYOUT_TAGS):
-        raise ValueError("part of its table of contents is lost")
+        raise ValueError("part of its image file directory is lost")
 
 
 def _check_segments(page: TiffPage, file: IO[bytes]) -> None:
@@ -107,7 +114,7 @@ def _check_segments(page: TiffPage, file: IO[bytes]) -> None:
     if len(places) < np.prod(page.chunked) or not all(map(all, places)):
         raise ValueError("some of its strips or tiles are missing")
     if max(map(sum, places)) > page.parent.filehandle.size:
-        raise ValueError(CUT)
+        raise ValueError(TRUNCATED)
     # Deflate has a checksum, and uncompressed pixels have nothing to check.
     if check := _SEGMENT_CHECKS.get(page.compression):
         for index, (start, length) in enumerate(places):
@@ -124,7 +131,7 @@ def _check_fax(page: TiffPage, segment: bytes, _: int) -> None:
     coded = _in_bit_order(page, segment.rstrip(b"\0"))
     has_end = f"{int.from_bytes(coded[-4:]):032b}".rstrip("0").endswith(_FAX_END_MARKER)
     if _ZERO_RUN in coded or (segment.endswith(bytes(3)) and not has_end):
-        raise ValueError(HOLE)
+        raise ValueError(ZEROED)
 
 
 def _check_length(page: TiffPage, segment: bytes, index: int) -> None:
@@ -139,7 +146,7 @@ def _check_length(page: TiffPage, segment: bytes, index: int) -> None:
     decoded = tifffile.TIFF.DECOMPRESSORS[page.compression](_in_bit_order(page, segment))
     is_too_long = is_lzw and len(decoded) > depth * page.rowsperstrip * row_bytes
     if not page.is_tiled and (len(decoded) < depth * rows * row_bytes or is_too_long):
-        raise ValueError(HOLE)
+        raise ValueError(ZEROED)
 
 
 def _in_bit_order(page: TiffPage, segment: bytes) -> bytes:
@@ -171,7 +178,7 @@ def _samples(page: TiffPage, file: IO[bytes], colors: int) -> NDArray[Any]:
     if page.dtype is None or page.dtype.kind == "c" or page.samplesperpixel < colors:
         raise _unsupported(page)
     is_plain_lzw = page.compression == COMPRESSION.LZW and page.bitspersample == 8
-    if is_plain_lzw and page.photometric == PHOTOMETRIC.RGB and _is_alone(page):
+    if is_plain_lzw and page.photometric == PHOTOMETRIC.RGB and _is_only_page(page):
         file.seek(0)
         decoded = imagecodecs.tiff_decode(file.read())  # libtiff takes half of tifffile's time.
     else:
@@ -181,7 +188,7 @@ def _samples(page: TiffPage, file: IO[bytes], colors: int) -> NDArray[Any]:
     return block[0] if len(block) == 1 else np.moveaxis(block[..., 0], 0, -1)
 
 
-def _is_alone(page: TiffPage) -> bool:
+def _is_only_page(page: TiffPage) -> bool:
     return page is page.parent.pages.first and not page.parent.pages.is_multipage
 
 
@@ -194,7 +201,7 @@ def _picture(page: TiffPage, values: NDArray[Any], colors: int, info: dict[Any, 
     if alpha is not None:
         alpha = widen(alpha, page.bitspersample)
         if page.extrasamples[:1] == (EXTRASAMPLE.ASSOCALPHA,):
-            color = _divided(color, alpha)
+            color = _unpremultiplied(color, alpha)
     if page.photometric == PHOTOMETRIC.MINISWHITE:
         # Only unsigned samples have a highest value to subtract from.
         color = ~(color if color.dtype.kind == "u" else to_eight_bits(hide_non_finite(color)))
@@ -204,7 +211,7 @@ def _picture(page: TiffPage, values: NDArray[Any], colors: int, info: dict[Any, 
     elif page.photometric == PHOTOMETRIC.YCBCR and page.compression != COMPRESSION.JPEG:
         color = _to_rgb("YCbCr", color, info)
     if alpha is not None:
-        return np.dstack([color, alpha if alpha.dtype == color.dtype else _rounded(alpha)])
+        return np.dstack([color, alpha if alpha.dtype == color.dtype else _to_uint8(alpha)])
     if "GDAL_NODATA" in page.tags and color.dtype != np.uint8:
         return hide(color, (values[..., :colors] == page.nodata).all(axis=2))
     return color
@@ -223,24 +230,28 @@ def _palette(page: TiffPage) -> NDArray[np.uint8]:
     return np.asarray(page.colormap.T >> (8 if page.colormap.max() > 255 else 0), np.uint8)
 
 
-def _share(values: NDArray[Any]) -> NDArray[np.float32]:
+def _to_unit_range(values: NDArray[Any]) -> NDArray[np.float32]:
     white = 1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max
     return np.asarray(np.clip(values.astype(np.float32) / white, 0, 1))
 
 
-def _rounded(values: NDArray[Any]) -> NDArray[np.uint8]:
-    return values if values.dtype == np.uint8 else np.rint(_share(values) * 255).astype(np.uint8)
+def _to_uint8(values: NDArray[Any]) -> NDArray[np.uint8]:
+    return (
+        values
+        if values.dtype == np.uint8
+        else np.rint(_to_unit_range(values) * 255).astype(np.uint8)
+    )
 
 
 def _to_rgb(mode: str, color: NDArray[Any], info: dict[Any, Any]) -> NDArray[np.uint8]:
-    image = Image.frombytes(mode, color.shape[1::-1], _rounded(color).tobytes())
+    image = Image.frombytes(mode, color.shape[1::-1], _to_uint8(color).tobytes())
     image.info = info
     return np.asarray(from_pillow(image))
 
 
-def _divided(color: NDArray[Any], alpha: NDArray[Any]) -> NDArray[Any]:
+def _unpremultiplied(color: NDArray[Any], alpha: NDArray[Any]) -> NDArray[Any]:
     """Undo the multiplication of colours by their alpha."""
-    divided = color / np.maximum(_share(alpha), 1e-6)
+    divided = color / np.maximum(_to_unit_range(alpha), 1e-6)
     if color.dtype.kind != "f":
         divided = np.minimum(np.rint(divided), np.iinfo(color.dtype).max)
     return np.asarray(divided, color.dtype)

@@ -7,7 +7,14 @@ from typing import IO
 from imagecodecs import WebpError, webp_decode
 
 from gpu_saliency.io.decoders import pillow
-from gpu_saliency.io.decoders.base import CUT, HOLE, Picture, Request, Size, Stored
+from gpu_saliency.io.decoders.base import (
+    TRUNCATED,
+    ZEROED,
+    DecodeRequest,
+    Picture,
+    Size,
+    StoredImage,
+)
 
 Chunk = tuple[bytes, bytes]
 
@@ -17,19 +24,19 @@ _FRAME_HEADER_BYTES = 16
 _FLUSH_BYTES = 16  # An encoder writes fewer bytes than this after those that the decoder needs.
 
 
-def decode(file: IO[bytes], request: Request) -> Stored:
+def decode(file: IO[bytes], request: DecodeRequest) -> StoredImage:
     chunks = list(_chunks(file.read(), 12))
     info = {_METADATA[name]: body for name, body in chunks if name in _METADATA}
     first = next((at for at, (name, _) in enumerate(chunks) if name in _PICTURES), None)
     if first is None:
-        raise ValueError(CUT)
+        raise ValueError(TRUNCATED)
     head, picture = [chunk for chunk in chunks[:first] if chunk[0] not in _METADATA], chunks[first]
     size = _size(chunks[0])
     request.check(*size)
     pixels = _load([*head, picture], request)
     if bytes(_FLUSH_BYTES) in picture[1] and _has_unused_data(head, picture, request):
-        raise ValueError(HOLE)
-    return Stored(pixels, size, request.orientation(info), info)
+        raise ValueError(ZEROED)
+    return StoredImage(pixels, size, request.orientation(info), info)
 
 
 def _chunks(content: bytes, start: int) -> Iterator[Chunk]:
@@ -60,7 +67,7 @@ def _joined(chunks: list[Chunk]) -> bytes:
     )
 
 
-def _has_unused_data(head: list[Chunk], picture: Chunk, request: Request) -> bool:
+def _has_unused_data(head: list[Chunk], picture: Chunk, request: DecodeRequest) -> bool:
     """Say whether the decoder reaches the last pixel well before the coded data ends.
 
     Zeros decode to pixels faster than the bytes that they replaced, so a zeroed file has data left
@@ -89,8 +96,8 @@ def _shortened(picture: Chunk, shorten: Callable[[bytes], bytes]) -> Chunk:
     return name, body[:_FRAME_HEADER_BYTES] + _joined([*head, _shortened(last, shorten)])
 
 
-def _load(chunks: list[Chunk], request: Request) -> Picture:
+def _load(chunks: list[Chunk], request: DecodeRequest) -> Picture:
     content = _joined([(b"RIFF", b"WEBP" + _joined(chunks))])
-    if chunks[-1][0] == b"ANMF":  # Only Pillow lays a frame on its canvas.
+    if chunks[-1][0] == b"ANMF":  # Only Pillow places an animation's frame on its canvas.
         return pillow.load(pillow.open_as("WebP", content, request), request).picture
     return webp_decode(content)
