@@ -56,10 +56,7 @@ def evaluate(
         bool, typer.Option("--resize", help="Resize a map of another size to its mask's.")
     ] = False,
     ignore: Annotated[
-        int | None,
-        typer.Option(
-            metavar="LABEL", help="Leave out the masks' pixels of this label, such as 255."
-        ),
+        int | None, typer.Option(metavar="LABEL", help="A mask label to leave out, such as 255.")
     ] = None,
 ) -> None:
     """Score saliency maps against ground-truth masks, paired by relative path and stem."""

@@ -115,15 +115,14 @@ class VideoReader:
         )
         if transposed:
             pixels, full = pixels.swapaxes(0, 1), full[::-1]
+        tags = ColorTags(frame.colorspace, frame.color_primaries, frame.color_trc)
         return Frame(
             np.ascontiguousarray(pixels[::down, ::across]),
             full,
             self._last.index + 1 if self._last else 0,
             self._time(stored.time),
             stored.duration,
-            ColorTags(*(getattr(frame, tag) for tag in ColorTags._fields))
-            if keeps_colors
-            else ColorTags(),
+            tags if keeps_colors else ColorTags(),
             frame if is_reusable else None,
         )
 
@@ -150,24 +149,22 @@ def _deinterlaced(frames: Iterable[StoredFrame | str]) -> Iterator[StoredFrame |
     """Deinterlace each interlaced frame to one picture, and pass everything else on unchanged."""
     deinterlacer: _Deinterlacer | None = None
     for stored in frames:
-        is_interlaced = isinstance(stored, StoredFrame) and stored.frame.interlaced_frame
-        if deinterlacer and not (
-            isinstance(stored, StoredFrame) and is_interlaced and deinterlacer.accepts(stored.frame)
-        ):
-            yield from deinterlacer.push(None)
-            deinterlacer = None
-        # The filter fails on a plane under 3x3, so tiny frames are left as they are.
-        if (
-            isinstance(stored, StoredFrame)
-            and is_interlaced
-            and min(_layout(stored.frame)[:2]) >= 16
-        ):
-            deinterlacer = deinterlacer or _Deinterlacer(stored.frame)
+        if isinstance(stored, StoredFrame) and _needs_deinterlacing(stored.frame):
+            if deinterlacer is None or not deinterlacer.accepts(stored.frame):
+                yield from deinterlacer.push(None) if deinterlacer else ()
+                deinterlacer = _Deinterlacer(stored.frame)
             yield from deinterlacer.push(stored)
         else:
+            yield from deinterlacer.push(None) if deinterlacer else ()
+            deinterlacer = None
             yield stored
     if deinterlacer:
         yield from deinterlacer.push(None)
+
+
+def _needs_deinterlacing(frame: "VideoFrame") -> bool:
+    # The filter fails on a plane under 3x3, so tiny frames are left as they are.
+    return frame.interlaced_frame and min(frame.width, frame.height) >= 16
 
 
 class _Deinterlacer:

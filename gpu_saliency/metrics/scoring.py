@@ -69,13 +69,9 @@ def score_folders(
         yield from rows
         left -= 1
         per_mask = min(seconds)
-        if (
-            min(processes, left) > 1
-            and len(seconds) > 1
-            and per_mask * left > _LEAST_SECONDS_FOR_PROCESSES
-        ):
+        workers = min(processes, left, 1 + int(per_mask * left / _LEAST_SECONDS_FOR_PROCESSES))
+        if workers > 1 and len(seconds) > 1:
             size = max(1, int(_CHUNK_SECONDS / per_mask))
-            workers = min(processes, left, 1 + int(per_mask * left / _LEAST_SECONDS_FOR_PROCESSES))
             chunks = iter(lambda: list(itertools.islice(tasks, size)), [])  # noqa: B023
             yield from _in_processes(score, chunks, workers)
 
@@ -83,9 +79,8 @@ def score_folders(
 def _in_processes(
     score: partial[list[MaskScores]], chunks: Iterator[list[_Task]], workers: int
 ) -> Iterator[MaskScores]:
-    with ProcessPoolExecutor(
-        workers, multiprocessing.get_context("spawn"), _exit_with_parent
-    ) as pool:
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(workers, context, _exit_with_parent) as pool:
         try:
             scored = map_ahead(lambda one: pool.submit(score, one).result(), chunks, 2 * workers)
             yield from itertools.chain.from_iterable(scored)

@@ -61,7 +61,6 @@ def _weighted_similarity(by_class: Floats, is_flat: bool) -> float:
         return whole.pixels if is_flat else 0.0
     mask = Moments(whole.pixels, inside.pixels, inside.pixels)
     numerator = 4 * whole.mean * mask.mean * (inside.total - whole.total * mask.mean)
-    denominator = (whole.mean**2 + mask.mean**2) * (
-        whole.squared_deviations + mask.squared_deviations
-    )
+    deviations = whole.squared_deviations + mask.squared_deviations
+    denominator = (whole.mean**2 + mask.mean**2) * deviations
     return whole.pixels * numerator / (denominator + _EPSILON * (whole.pixels - 1))

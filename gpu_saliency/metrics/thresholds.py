@@ -42,13 +42,10 @@ def threshold_scores(value_counts: ValueCounts) -> ThresholdScores:
     area = -np.trapezoid(np.append(recall, 0), np.append(false_positive_rate, 0))
 
     adaptive_threshold = min(2 * (sum_inside + sum_outside) / (positives + negatives), 1)
-    adaptive_true, adaptive_false = np.sum(
-        [
-            [pixels[values >= adaptive_threshold].sum() for pixels in by_class]
-            for _, values, *by_class in value_counts
-        ],
-        axis=0,
-    )
+    adaptive_true = adaptive_false = 0.0
+    for _, values, inside, outside in value_counts:
+        adaptive_true += inside[values >= adaptive_threshold].sum()
+        adaptive_false += outside[values >= adaptive_threshold].sum()
     return ThresholdScores(
         precision=true_positives / np.maximum(true_positives + false_positives, 1),
         recall=recall,

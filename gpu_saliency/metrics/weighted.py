@@ -36,9 +36,8 @@ _HALVING_DISTANCE = 5
 # Beyond this distance, the discount on a false positive moves the score by less than 0.0000005.
 _MAX_DISTANCE = 90
 # The discount for each squared distance from the object.
-_DISCOUNTS = np.exp2(-np.sqrt(np.arange(_MAX_DISTANCE**2 + 1)) / _HALVING_DISTANCE).astype(
-    np.float32
-)
+_DISTANCES = np.sqrt(np.arange(_MAX_DISTANCE**2 + 1))
+_DISCOUNTS = np.exp2(-_DISTANCES / _HALVING_DISTANCE).astype(np.float32)
 _DISCOUNTS[0] = _DISCOUNTS[-1] = 0
 
 
@@ -65,10 +64,8 @@ def _widened(span: slice, reach: int, limit: int) -> slice:
 def _false_negatives(pair: Pair, rows: slice, columns: slice) -> float:
     """Sum the object's errors in some rows, each lowered to the blurred error if that is less."""
     height, width = pair.mask.shape
-    seen = (
-        _widened(rows, _BLUR_RADIUS + _SEARCH_RADIUS, height),
-        _widened(columns, _BLUR_RADIUS, width),
-    )
+    seen_rows = _widened(rows, _BLUR_RADIUS + _SEARCH_RADIUS, height)
+    seen = seen_rows, _widened(columns, _BLUR_RADIUS, width)
     # The margin lets each neighbour be reached by a fixed offset in the flattened array.
     inner = np.s_[_SEARCH_RADIUS:-_SEARCH_RADIUS, _SEARCH_RADIUS:-_SEARCH_RADIUS]
     mask = np.zeros(np.add(pair.mask[seen].shape, 2 * _SEARCH_RADIUS), bool)
@@ -80,7 +77,7 @@ def _false_negatives(pair: Pair, rows: slice, columns: slice) -> float:
     stride, flat = len(mask[0]), error.ravel()
     _copy_nearest(flat, mask.ravel(), np.flatnonzero(rim), stride)
 
-    first = (_SEARCH_RADIUS + rows.start - seen[0].start) * stride
+    first = (_SEARCH_RADIUS + rows.start - seen_rows.start) * stride
     last = first + (rows.stop - rows.start) * stride
     reach = _BLUR_RADIUS * (stride + 1)
     blurred = _blurred(_blurred(flat[first - reach : last + reach], stride), 1)
@@ -116,10 +113,8 @@ def _blurred(values: NDArray[np.float32], step: int) -> NDArray[np.float32]:
 def _discount(pair: Pair, rows: slice, columns: slice) -> float:
     """Sum the background's errors, each halved for every 5 pixels that it lies from the object."""
     height, width = pair.mask.shape
-    near_rows, near_columns = (
-        _widened(rows, _MAX_DISTANCE, height),
-        _widened(columns, _MAX_DISTANCE, width),
-    )
+    near_rows = _widened(rows, _MAX_DISTANCE, height)
+    near_columns = _widened(columns, _MAX_DISTANCE, width)
     along_rows = _distances_along_rows(pair.mask[rows, near_columns])
     count = near_rows.stop - near_rows.start
     discount = 0.0

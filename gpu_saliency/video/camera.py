@@ -89,9 +89,8 @@ class Camera:
         self._controls = controls[knots : knots + _DEGREE]
         self._offset -= seconds
         self._waiting = [offset - seconds for offset in self._waiting[len(settled) :]]
-        self._targets = [
-            (c - seconds, target) for c, target in self._targets if c > seconds - _MEDIAN_SECONDS
-        ]
+        shifted = ((offset - seconds, target) for offset, target in self._targets)
+        self._targets = [(at, target) for at, target in shifted if at > -_MEDIAN_SECONDS]
         return [float(position) for position in positions]
 
     def _spline_at(self, offsets: Numbers) -> sparse.csr_array:
@@ -108,14 +107,10 @@ class Camera:
         offsets, low, best, high, seconds, is_binding = self._filtered_targets()
         position = self._spline_at(offsets)
         speed = sparse.csr_array(np.diff(np.eye(count), axis=0) / _KNOT_SECONDS)
+        binding, wider = seconds * is_binding, (low - _LOSING_DISTANCE, high + _LOSING_DISTANCE)
         always = [
-            _Penalty(position, low, high, _OUTSIDE_COST * seconds * is_binding),
-            _Penalty(
-                position,
-                low - _LOSING_DISTANCE,
-                high + _LOSING_DISTANCE,
-                _LOSING_COST * seconds * is_binding,
-            ),
+            _Penalty(position, low, high, _OUTSIDE_COST * binding),
+            _Penalty(position, *wider, _LOSING_COST * binding),
             _Penalty(speed, -_CALM_SPEED, _CALM_SPEED, _SPEEDING_COST * _KNOT_SECONDS),
         ]
         bounds = [(fixed, fixed) for fixed in self._controls.tolist()]
@@ -130,13 +125,12 @@ class Camera:
         may_move = ndimage.binary_dilation(must_move, iterations=_SPARE_KNOTS)
         steady = _Penalty(speed[1:] - speed[:-1], 0, 0, _ACCELERATION_COST)
         # While the camera moves anyway, keep the subject away from the window's edge.
-        panning = may_move[(offsets / _KNOT_SECONDS).astype(int) + 1] * is_binding * seconds
+        panning = may_move[(offsets / _KNOT_SECONDS).astype(int) + 1] * binding
         near = _Penalty(
             position, best - _PAN_TOLERANCE, best + _PAN_TOLERANCE, _PAN_CENTRING_COST * panning
         )
-        return solve(
-            np.where(may_move, _PAN_TRAVEL_COST, _STILL_TRAVEL_COST), _CENTRING_COST, steady, near
-        )
+        travel_costs = np.where(may_move, _PAN_TRAVEL_COST, _STILL_TRAVEL_COST)
+        return solve(travel_costs, _CENTRING_COST, steady, near)
 
     def _filtered_targets(self) -> list[Numbers]:
         """Return the targets' times, lows, bests, highs, durations, and 1 where a range applies."""
@@ -168,9 +162,7 @@ def _minimize(penalties: list[_Penalty], bounds: list[tuple[float, float]]) -> N
     """Solve the linear program that has a variable for each row's distance from its range."""
     matrix = sparse.vstack([penalty.matrix for penalty in penalties])
     low, high, cost = (
-        np.concatenate(
-            [np.broadcast_to(penalty[field], penalty.matrix.shape[0]) for penalty in penalties]
-        )
+        np.concatenate([np.broadcast_to(one[field], one.matrix.shape[0]) for one in penalties])
         for field in (1, 2, 3)
     )
     distance = -sparse.eye_array(len(cost))

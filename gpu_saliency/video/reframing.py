@@ -60,9 +60,8 @@ class Reframer:
 
     def add(self, small: SmallFrame, time: float, confidence: float = 1.0) -> list[Box]:
         before = self._ahead[-1].small if self._ahead else None
-        self._ahead.append(
-            _compared(_FrameChange(small, time, confidence >= _LEAST_CONFIDENCE), before)
-        )
+        frame = _FrameChange(small, time, has_subject=confidence >= _LEAST_CONFIDENCE)
+        self._ahead.append(_compared(frame, before))
         return self._advance() if len(self._ahead) > _NEIGHBOURS else []
 
     def finish(self) -> list[Box]:
@@ -141,9 +140,8 @@ class _Shot:
         self._followed = (start + stop) / 2
         best = self._followed / cells - 0.5
         mass = np.cumsum((profile * kept)[start:stop])
-        first, last = np.searchsorted(
-            mass, mass[-1] * np.array([_OUTLIER_SHARE, 1 - _OUTLIER_SHARE])
-        )
+        shares = np.array([_OUTLIER_SHARE, 1 - _OUTLIER_SHARE])
+        first, last = np.searchsorted(mass, mass[-1] * shares)
         low = min((start + last + 1) / cells + _MARGIN - 1, best - _LEAST_TOLERANCE)
         high = max((start + first) / cells - _MARGIN, best + _LEAST_TOLERANCE)
         return Target(*np.clip([low, best, high], 0, self._travel))

@@ -41,9 +41,8 @@ class Smoother:
             still = 1 - ndimage.maximum_filter(change, 3).clip(0, 1) ** 2
             decay = math.exp((self._time - time) / self._seconds)
             old_weight = still * decay
-            new_weight = (
-                1 - decay + (decay - old_weight) * _gain(small.saliency, old.saliency, still)
-            )
+            gain = _gain(small.saliency, old.saliency, still)
+            new_weight = 1 - decay + (decay - old_weight) * gain
             _blend(saliency, self._mean, new_weight, old_weight, small.cell)
             self._small_mean = small._replace(
                 colors=small.colors + old_weight * (old.colors - small.colors),
@@ -69,9 +68,8 @@ def _gain(new: Floats, mean: Floats, still: Floats) -> float:
 
 def _blend(new: Floats, old: Floats, new_weight: Floats, old_weight: Floats, cell: int) -> None:
     """Overwrite both maps with their weighted sum, in strips that fit the cache."""
-    weights = (
-        np.repeat(cells, cell, axis=1)[:, : new.shape[1]] for cells in (new_weight, old_weight)
-    )
+    width = new.shape[1]
+    weights = (np.repeat(cells, cell, axis=1)[:, :width] for cells in (new_weight, old_weight))
     tops, may_overflow = range(0, len(new), cell), (new_weight + old_weight).max(axis=1) > 1
     for top, is_clipped, of_new, of_old in zip(tops, may_overflow, *weights, strict=True):
         strip, mean = new[top : top + cell], old[top : top + cell]

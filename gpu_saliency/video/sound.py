@@ -33,7 +33,7 @@ class _Track:
     end: float | None = None  # When the last packet ends, in the output's time.
     last_tick: int | None = None
     resampler: "AudioResampler | None" = None
-    sample_format: tuple[str, str, int] | None = None  # The resampler's input.
+    input_format: tuple[str, str, int] | None = None  # The resampler's input.
 
     def next_tick(self, ticks: float) -> int:
         tick = round(ticks)
@@ -111,14 +111,12 @@ class Soundtrack:
     def _encode(self, track: _Track, frame: "AudioFrame | None") -> None:
         """Resample and encode a frame, or flush with None. A broadcast's format may change."""
         codec = track.stream.codec_context
-        sample_format = (
-            None if frame is None else (frame.format.name, frame.layout.name, frame.rate)
-        )
+        input_format = None if frame is None else (frame.format.name, frame.layout.name, frame.rate)
         converted = []
-        if sample_format != track.sample_format:
+        if input_format != track.input_format:
             converted = track.resampler.resample(None) if track.resampler else []
             track.resampler = self._av.AudioResampler(codec.format, codec.layout, codec.rate)
-            track.sample_format = sample_format
+            track.input_format = input_format
         if frame is not None and track.resampler is not None:
             converted += track.resampler.resample(frame)
         for samples in converted:
