@@ -12,6 +12,7 @@ from gpu_saliency.cli.terminal import SOME_FAILED, printable
 from gpu_saliency.core.errors import BackendError, ModelError
 from gpu_saliency.core.extras import MissingExtraError, install_hint
 from gpu_saliency.methods.semantic import network, weights
+from gpu_saliency.methods.semantic.extra import extra_to_install
 
 Rows = list[tuple[str, str]]
 
@@ -83,7 +84,8 @@ def _extras() -> Rows:
         elif extra.startswith("cuda") and has_cupy:
             text = "not installed; another CuPy build is, and only one may be"
         else:
-            text = f"not installed: {install_hint(extra)}"
+            wanted = extra_to_install() if extra == "semantic" else extra
+            text = f"not installed: {install_hint(wanted)}"
         rows.append((extra, text))
     return rows
 
@@ -112,7 +114,7 @@ def _network() -> Rows:
         elif network.torch_runs_on(0):
             device = "the GPU, in half precision"
         else:
-            device = "the CPU, because PyTorch cannot use the GPU. Install its build for this CUDA."
+            device = "the CPU, because this PyTorch cannot use the GPU. See docs/backends.md."
     except (MissingExtraError, ModelError) as error:
         return [("model", f"{name} is unavailable: {error}")]
     return [("model", f"{name} {state}"), ("device", device)]

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from gpu_saliency import BackendError, Semantic
 from gpu_saliency.backends import get_backend
 from gpu_saliency.cli import app
+from gpu_saliency.methods.semantic.extra import extra_to_install, require_package
 from gpu_saliency.methods.semantic.weights import Weights
 
 doctor = importlib.import_module("gpu_saliency.cli.doctor")
@@ -21,6 +22,13 @@ doctor = importlib.import_module("gpu_saliency.cli.doctor")
 @pytest.fixture(autouse=True)
 def _no_setting(monkeypatch):
     monkeypatch.delenv("GPU_SALIENCY_BACKEND", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_remembered_extra():
+    extra_to_install.cache_clear()
+    yield
+    extra_to_install.cache_clear()
 
 
 def report():
@@ -99,6 +107,19 @@ def test_extras(monkeypatch):
     assert "pip install" not in rows["cuda13"]
 
 
+@pytest.mark.parametrize(
+    ("cupy", "extra"),
+    [("", "semantic"), ("cupy-cuda12x", "semantic-cuda12"), ("cupy-cuda13x", "semantic-cuda13")],
+)
+def test_the_advised_pytorch_is_for_the_cuda_of_the_installed_cupy(monkeypatch, cupy, extra):
+    pretend_backends(monkeypatch, 0, ["numpy"])
+    pretend_installed(monkeypatch, cupy)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert f'pip install ".[{extra}]"' in report()[1]["semantic"]
+    with pytest.raises(ImportError, match=rf"\[{extra}\]"):
+        require_package("torch")
+
+
 def test_two_cupy_builds(monkeypatch):
     pretend_backends(monkeypatch, 0, ["numpy"])
     pretend_installed(monkeypatch, "cupy-cuda12x", "cupy-cuda13x")
@@ -109,7 +130,8 @@ def test_two_cupy_builds(monkeypatch):
 
 def test_every_extra_of_the_package_is_listed(pytestconfig):
     project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
-    assert set(doctor._EXTRAS) == set(project["optional-dependencies"]) - {"test", "lint"}
+    unlisted = {"test", "lint", "semantic-cuda12", "semantic-cuda13"}
+    assert set(doctor._EXTRAS) == set(project["optional-dependencies"]) - unlisted
 
 
 @pytest.mark.parametrize("folder", [None, "/cache/model"])

@@ -19,8 +19,8 @@ from gpu_saliency.backends.contract import Backend
 from gpu_saliency.core.arrays import Array, to_host
 from gpu_saliency.core.cores import cpu_threads
 from gpu_saliency.core.errors import ModelError
-from gpu_saliency.core.extras import require
 from gpu_saliency.methods.semantic import network
+from gpu_saliency.methods.semantic.extra import require_package
 from gpu_saliency.methods.semantic.network import Description
 
 # ImageNet's, in levels of 8 bits.
@@ -156,7 +156,7 @@ def _fold(scales: Any, linear: Any) -> None:
 
 
 def _read(folder: Path) -> Any:
-    transformers = require("transformers", "semantic")
+    transformers = require_package("transformers")
     logging = transformers.utils.logging
     shows_progress = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()  # It takes a moment, and each worker would draw a bar.

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.core.arrays import Array
-from gpu_saliency.core.extras import require
+from gpu_saliency.methods.semantic.extra import require_package
 from gpu_saliency.methods.semantic.weights import Weights, fetch
 
 
@@ -35,7 +35,7 @@ def prepare(model: str) -> Weights:
     """Fetch a model, unless what would run it is missing. This imports no PyTorch."""
     for package in ("torch", "transformers"):
         if find_spec(package) is None:
-            require(package, "semantic")  # for its error
+            require_package(package)  # for its error
     return fetch(model)
 
 
@@ -52,7 +52,7 @@ def load_network(model: str, device: int | None) -> Network:
 
 def torch_runs_on(device: int) -> bool:
     """Run a kernel, because `is_available` is true even for a build with no code for the GPU."""
-    torch = require("torch", "semantic")
+    torch = require_package("torch")
     try:
         return torch.cuda.is_available() and bool(torch.ones(1, device=f"cuda:{device}").sum())
     except torch.OutOfMemoryError:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu_saliency.core.errors import ModelError
-from gpu_saliency.core.extras import require
+from gpu_saliency.methods.semantic.extra import require_package
 
 DEFAULT_MODEL = "facebook/dinov2-with-registers-small"
 _PINNED = {
@@ -48,7 +48,7 @@ def fetch(model: str) -> Weights:
 
 def downloaded(model: str) -> Weights | None:
     """Look for a hub model in the hub's cache."""
-    hub = require("huggingface_hub", "semantic")
+    hub = require_package("huggingface_hub")
     name, revision = _name_and_revision(model)
     config, tensors = (
         hub.try_to_load_from_cache(name, file, revision=revision) for file in (_CONFIG, _TENSORS)
@@ -66,7 +66,7 @@ def _name_and_revision(model: str) -> tuple[str, str]:
 
 
 def _download(model: str) -> Weights:
-    hub = require("huggingface_hub", "semantic")
+    hub = require_package("huggingface_hub")
     name, revision = _name_and_revision(model)
     try:
         # A download retries for minutes where there is no connection. This asks once.

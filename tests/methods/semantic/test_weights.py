@@ -72,7 +72,7 @@ def test_a_missing_package_names_the_extra_before_any_download(monkeypatch, miss
     monkeypatch.setattr(weights, "_download", pytest.fail)
     monkeypatch.setattr(network, "prepare", prepare)  # in place of the stand-in's
     for call in (gs.Semantic(model="a/b").prepare, lambda: load_network("a/b", None)):
-        with pytest.raises(MissingExtraError, match=r"\[semantic\]"):
+        with pytest.raises(MissingExtraError, match=r"pip install ..\[semantic"):
             call()
 
 
