@@ -12,7 +12,8 @@ from gpu_saliency.core.extras import MissingExtraError
 from gpu_saliency.methods.semantic import network
 from tests.network import load_stand_in
 
-collect_ignore = ["gpu_saliency/methods/semantic/dinov2.py"]  # It imports PyTorch.
+# These import PyTorch.
+collect_ignore = [f"gpu_saliency/methods/semantic/{name}.py" for name in ("dinov2", "pretrained")]
 
 
 @pytest.fixture(autouse=True)

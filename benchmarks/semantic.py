@@ -15,15 +15,17 @@ import numpy as np
 
 import gpu_saliency as gs
 from benchmarks import accuracy
-from benchmarks.timing import Row, Size, label, markdown, measure, measure_against, photos, stack
+from benchmarks.timing import Row, label, markdown, measure, measure_against, photos, stack
 from gpu_saliency.backends import Backend, get_backend, gpu_count
 from gpu_saliency.core.arrays import to_host
+from gpu_saliency.core.cores import cpu_threads
 from gpu_saliency.methods.semantic import network, weights
 
 FLOORS = Path(__file__).with_name("semantic_floors.json")
-CHECKED_SHARE = 3  # --check takes every third image
+CHECK_STRIDE = 3  # --check takes every third image
 SMALL, HD = (400, 300), (1920, 1080)
 NETWORK_BATCH = 128
+PATCH_SIDE = 14
 GPU_BATCHES = ((SMALL, 1), (SMALL, 512), (HD, 128))
 # The default model's sizes, where they are not transformers' defaults.
 SMALL_NETWORK = {"hidden_size": 384, "num_attention_heads": 6, "num_hidden_layers": 12}
@@ -34,7 +36,7 @@ def save_random_model(folder: Path, registers: bool = True, **sizes: Any) -> Pat
     import transformers
 
     kind = "dinov2_with_registers" if registers else "dinov2"
-    config = transformers.AutoConfig.for_model(kind, patch_size=14, image_size=518, **sizes)
+    config = transformers.AutoConfig.for_model(kind, patch_size=PATCH_SIDE, image_size=518, **sizes)
     torch.manual_seed(0)
     model = transformers.AutoModel.from_config(config).requires_grad_(False)
     for parameter in model.parameters():  # so that no bias is 0 and no scale 1
@@ -43,40 +45,59 @@ def save_random_model(folder: Path, registers: bool = True, **sizes: Any) -> Pat
     return folder
 
 
-def squares(method: gs.Semantic) -> list[Any]:
-    """Return the photos as the network gets them, each a batch of one."""
-    import torch
+def model_folder(method: gs.Semantic) -> Path:
+    return weights.fetch(method.model, weights.DINOV2).folder
 
-    side = int(method.patches**0.5) * 14
-    return [torch.from_numpy(photo)[None] for photo in photos((side, side))]
+
+def network_inputs(method: gs.Semantic) -> list[np.ndarray]:
+    """Return the photos as the network gets them, each a batch of one."""
+    side = int(method.patches**0.5) * PATCH_SIDE
+    return [photo[None] for photo in photos((side, side))]
 
 
 def cpu_rows(method: gs.Semantic, backend: str, seconds: float) -> Iterator[Row]:
-    """Time a call in turns with each forward pass that it might be measured against."""
+    """Time each kind of work in turns with transformers' plain forward pass.
+
+    Both sides of a ratio have the same precision and the same number of threads.
+    """
     import torch
     import transformers
 
-    ours: Any = network.load_network(method.model, None)
-    theirs = transformers.AutoModel.from_pretrained(weights.fetch(method.model).folder)
-    inputs = squares(method)
-    planes = [square.permute(0, 3, 1, 2) / 64 - 2 for square in inputs]
-    passes = {
-        "transformers' pass, float32": torch.inference_mode()(lambda i: theirs(planes[i])),
-        f"our pass, {str(ours.precision).removeprefix('torch.')}": lambda i: ours.forward(
-            inputs[i]
-        ),
-    }
-    for name, forward in passes.items():
-        yield {"work": name, "ms": measure(forward, range(2), seconds)}
-    for size in (SMALL, HD):
+    from gpu_saliency.methods.semantic.dinov2 import Dinov2
 
-        def call(index: int, size: Size = size) -> object:
-            return gs.saliency(photos(size)[index], method, backend=backend)
+    torch.set_num_threads(min(torch.get_num_threads(), cpu_threads()))
+    folder, inputs = model_folder(method), network_inputs(method)
+    in_use: Any = network.load_network(method.model, None)
 
-        row: Row = {"work": f"a call at {label(size)}"}
-        for name, forward in passes.items():
-            row["ms"], row[f"over {name}"] = measure_against(call, forward, range(2), seconds)
-        yield row
+    def rows_at(precision: Any) -> Iterator[Row]:
+        net = Dinov2(folder, None, precision)
+        plain = transformers.AutoModel.from_pretrained(folder, dtype=precision)
+        pixels = [torch.from_numpy(x / 64 - 2).permute(0, 3, 1, 2).to(precision) for x in inputs]
+        plain_pass = torch.inference_mode()(lambda i: plain(pixels[i]))
+        work = {
+            "transformers' forward pass": plain_pass,
+            "with the features that the method reads": (
+                lambda i: net.extract_features(get_backend("numpy"), inputs[i])
+            ),
+        }
+        if precision == in_use.precision:
+            for size in (SMALL, HD):
+                work[f"`semantic` at {label(size)}"] = lambda i, size=size: gs.saliency(
+                    photos(size)[i], method, backend=backend
+                )
+        for name, function in work.items():
+            baseline = None if function is plain_pass else plain_pass
+            timing, ratio = measure_against(function, baseline, range(2), seconds)
+            yield {
+                "work": name,
+                "precision": str(precision).removeprefix("torch."),
+                "threads": torch.get_num_threads(),
+                "ms": timing,
+                "over transformers' pass": ratio,
+            }
+
+    for precision in dict.fromkeys([torch.float32, in_use.precision]):
+        yield from rows_at(precision)
 
 
 def gpu_rows(method: gs.Semantic, backend: Backend, seconds: float) -> Iterator[Row]:
@@ -98,7 +119,7 @@ def gpu_rows(method: gs.Semantic, backend: Backend, seconds: float) -> Iterator[
 
     side = int(method.patches**0.5) * net.patch_side
     inputs = xp.asarray(stack((side, side), NETWORK_BATCH))
-    yield row("the network", partial(net.describe, backend), inputs)
+    yield row("the network", partial(net.extract_features, backend), inputs)
     call = partial(gs.saliency, method=method, backend=backend.name, dtype="uint8")
     for size, count in GPU_BATCHES:
         yield row("a call, on the device", call, xp.asarray(stack(size, count)))
@@ -106,16 +127,17 @@ def gpu_rows(method: gs.Semantic, backend: Backend, seconds: float) -> Iterator[
 
 
 def gpu_agrees(method: gs.Semantic, backend: Backend, is_trained: bool) -> bool:
-    """Compare half precision with a CPU's single, and an image alone with one in a batch."""
+    """Compare the GPU's float16 features with a CPU's float32, and a map alone with a batch's."""
     import torch
 
     from gpu_saliency.methods.semantic.dinov2 import Dinov2
 
-    square = squares(method)[0]
-    exact = Dinov2(weights.fetch(method.model).folder, None, torch.float32).forward(square).last
+    square = network_inputs(method)[0]
+    on_cpu = Dinov2(model_folder(method), None, torch.float32)
+    exact = on_cpu.extract_features(get_backend("numpy"), square).last
     net = network.load_network(method.model, backend.device)
-    half = to_host(net.describe(backend, backend.xp.asarray(square.numpy())).last)
-    cosine = float((half * exact.numpy()).sum(axis=2).min())
+    half = to_host(net.extract_features(backend, backend.xp.asarray(square)).last)
+    cosine = float((half * exact).sum(axis=2).min())
     call = partial(gs.saliency, method=method, backend=backend.name)
     alone = np.stack([call(photo) for photo in photos(SMALL)])
     among = call(stack(SMALL, NETWORK_BATCH))[: len(alone)]
@@ -133,7 +155,8 @@ def report_gpu(seconds: float) -> int:
     if not importlib.import_module("torch").cuda.is_available():
         print("Nothing was timed: this build of PyTorch cannot use the GPU.")
         return 0
-    backend, is_trained = get_backend("cuda"), bool(weights.downloaded(weights.DEFAULT_MODEL))
+    backend = get_backend("cuda")
+    is_trained = bool(weights.downloaded(weights.DEFAULT_MODEL, weights.DINOV2))
     with tempfile.TemporaryDirectory() as folder:
         method = gs.Semantic()
         if not is_trained:
@@ -147,7 +170,7 @@ def report_gpu(seconds: float) -> int:
 def report_accuracy(root: Path, method: gs.Semantic, backend: str, check: bool) -> bool:
     dataset = accuracy.open_dataset(root)
     if check:
-        part = dict(list(dataset.masks.files.items())[::CHECKED_SHARE])
+        part = dict(list(dataset.masks.files.items())[::CHECK_STRIDE])
         dataset = dataclasses.replace(dataset, masks=dataclasses.replace(dataset.masks, files=part))
     table = accuracy.measure(dataset, {"semantic": method}, backend, quick=check)
     accuracy.print_table(
@@ -162,13 +185,13 @@ def report_accuracy(root: Path, method: gs.Semantic, backend: str, check: bool) 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.semantic", description=__doc__)
     add = parser.add_argument
-    add("folders", nargs="*", type=Path, metavar="FOLDER", help="without any, a CPU is timed")
+    add("folders", nargs="*", type=Path, metavar="FOLDER", help="with none, time the CPU")
     add("--model", default=weights.DEFAULT_MODEL)
     add("--patches", type=int, default=gs.Semantic.patches)
     add("--backend", default="auto")
     add("--check", action="store_true", help="score part of each set, and fail below its floors")
     add("--gpu", action="store_true", help="time a GPU, with random weights if none are downloaded")
-    add("--seconds", type=float, default=1.5, help="for each time")
+    add("--seconds", type=float, default=1.5, help="to spend on each measurement")
     options = parser.parse_args(arguments)
     if options.check and not options.folders:
         parser.error("--check needs a FOLDER")

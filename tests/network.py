@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpu_saliency.methods.semantic.network import Description
+from gpu_saliency.methods.semantic.network import PatchFeatures
 
 
 class StandIn:
@@ -10,7 +10,7 @@ class StandIn:
 
     patch_side = 2
 
-    def describe(self, backend, squares):
+    def extract_features(self, backend, squares):
         xp, images, across = backend.xp, len(squares), squares.shape[1] // 2
         corners = (squares[:, y::2, x::2].astype(np.float32) for y in (0, 1) for x in (0, 1))
         colors = sum(corners).reshape(images, -1, 3) / (4 * 255)
@@ -30,7 +30,7 @@ class StandIn:
         planes = colors.swapaxes(1, 2)
         offsets = abs(planes - backend.mean(planes, xp.ones_like(planes[:, :1])))
         attention = (0.05 + offsets[:, :1] + offsets[:, 1:2] + offsets[:, 2:]) / across**2
-        return Description(middle, last, attention, offsets[:, :2] / 4, 1 + planes[:, 1:] / 4)
+        return PatchFeatures(middle, last, attention, offsets[:, :2] / 4, 1 + planes[:, 1:] / 4)
 
 
 def load_stand_in(model, device):

@@ -103,11 +103,11 @@ def _backends() -> Rows:
 
 def _network() -> Rows:
     """Download nothing, and import PyTorch only to ask it about a GPU."""
-    name = weights.identify(weights.DEFAULT_MODEL)
+    name = weights.identify(weights.DEFAULT_MODEL, weights.DINOV2)
     if not all(map(_version, _EXTRAS["semantic"])):
         return [("model", f"{name} needs the semantic extra")]
     try:
-        found = weights.downloaded(weights.DEFAULT_MODEL)
+        found = weights.downloaded(weights.DEFAULT_MODEL, weights.DINOV2)
         state = f"is in {found.folder}" if found else "will be downloaded on first use (88 MB)"
         if not gpu_count():
             device = "the CPU, because there is no GPU"

@@ -139,7 +139,7 @@ def test_the_model_is_reported_without_a_download_or_pytorch(monkeypatch, folder
     pretend_backends(monkeypatch, 0, ["numpy"])
     pretend_installed(monkeypatch, "torch", "transformers")
     monkeypatch.setitem(sys.modules, "torch", None)
-    monkeypatch.setattr(doctor.weights, "downloaded", lambda _: folder and Weights(folder, ""))
+    monkeypatch.setattr(doctor.weights, "downloaded", lambda *_: folder and Weights(folder, ""))
     status, rows = report()
     state = f"is in {folder}" if folder else "will be downloaded on first use (88 MB)"
     assert (status, rows["model"]) == (0, f"{Semantic().spec().weights} {state}")
@@ -157,5 +157,5 @@ def test_whether_pytorch_can_use_the_gpu(monkeypatch, usable, words):
     pretend_backends(monkeypatch, 1, ["cuda:0", "numpy"])
     pretend_installed(monkeypatch, "torch", "transformers")
     monkeypatch.setattr(doctor.network, "torch_runs_on", lambda device: usable)
-    monkeypatch.setattr(doctor.weights, "downloaded", lambda _: None)
+    monkeypatch.setattr(doctor.weights, "downloaded", lambda *_: None)
     assert words in report()[1]["device"]

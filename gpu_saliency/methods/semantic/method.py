@@ -73,7 +73,7 @@ class Semantic(SuperpixelMethod):
             raise ValueError(wanted)
 
     def spec(self) -> Spec:
-        return super().spec()._replace(weights=weights.identify(self.model))
+        return super().spec()._replace(weights=weights.identify(self.model, weights.DINOV2))
 
     def prepare(self) -> None:
         network.prepare(self.model)
@@ -97,7 +97,7 @@ class Semantic(SuperpixelMethod):
 
         def rate_from(first: int) -> Ratings:
             span = slice(first, first + step)
-            seen = net.describe(backend, squares[span])
+            seen = net.extract_features(backend, squares[span])
             return PatchRater(backend, seen, self.solver_iterations, batch.status[span]).rate()
 
         parts = zip(*map(rate_from, range(0, len(batch), step)), strict=True)

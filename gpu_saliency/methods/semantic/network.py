@@ -1,4 +1,7 @@
-"""What the method needs of a network, and the one copy of each that a process keeps."""
+"""The interface of the method's network, and a process-wide cache of loaded networks.
+
+Importing this module does not import PyTorch.
+"""
 
 import threading
 from importlib.util import find_spec
@@ -7,24 +10,28 @@ from typing import NamedTuple, Protocol
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.core.arrays import Array
 from gpu_saliency.methods.semantic.extra import require_package
-from gpu_saliency.methods.semantic.weights import Weights, fetch
+from gpu_saliency.methods.semantic.weights import DINOV2, Weights, fetch
 
 
-class Description(NamedTuple):
-    """What a network sees in N squares of P patches each, as float32 on the backend's device."""
+class PatchFeatures(NamedTuple):
+    """A vision transformer's outputs for N images of P patches each, in float32.
 
-    middle: Array  # (N, P, C): each patch's token after three quarters of the blocks, of length 1
-    last: Array  # (N, P, C): and after all of them
+    Tokens are read at two depths: "middle" is after three quarters of the blocks, and "last" is
+    after all of them. A field with two rows holds the middle and then the last.
+    """
+
+    middle: Array  # (N, P, C): each patch's token, layer-normalised and scaled to unit length
+    last: Array  # (N, P, C): the same at the last depth
     attention: Array  # (N, 1, P): from the class token in the last block, averaged over heads
-    class_cosines: Array  # (N, 2, P): between those two tokens and the class token at their depth
-    lengths: Array  # (N, 2, P): of those two tokens, before any norm
+    class_cosines: Array  # (N, 2, P): the cosine between each patch's token and the class token
+    norms: Array  # (N, 2, P): the Euclidean norm of each patch's token, before normalisation
 
 
 class Network(Protocol):
-    patch_side: int
+    patch_side: int  # in pixels
 
-    def describe(self, backend: Backend, squares: Array) -> Description:
-        """Take (N, side, side, 3) uint8 pixels on the backend's device, and do not wait for it."""
+    def extract_features(self, backend: Backend, squares: Array) -> PatchFeatures:
+        """Take (N, side, side, 3) uint8 images. Input and output are the backend's arrays."""
 
 
 _loading = threading.Lock()
@@ -32,15 +39,15 @@ _loaded: dict[tuple[str, int | None], Network] = {}
 
 
 def prepare(model: str) -> Weights:
-    """Fetch a model, unless what would run it is missing. This imports no PyTorch."""
+    """Download a model if need be, after checking that the packages to run it are installed."""
     for package in ("torch", "transformers"):
-        if find_spec(package) is None:
-            require_package(package)  # for its error
-    return fetch(model)
+        if find_spec(package) is None:  # Importing them to find out would take seconds.
+            require_package(package)  # This raises the error that names the extra.
+    return fetch(model, DINOV2)
 
 
 def load_network(model: str, device: int | None) -> Network:
-    """Return a model's network for a GPU or the CPU, which is loaded once in a process."""
+    """Return a model on a GPU, or on the CPU for None. A process loads each pair only once."""
     with _loading:
         weights = prepare(model)
         if (weights.identity, device) not in _loaded:
@@ -51,11 +58,11 @@ def load_network(model: str, device: int | None) -> Network:
 
 
 def torch_runs_on(device: int) -> bool:
-    """Run a kernel, because `is_available` is true even for a build with no code for the GPU."""
+    """Try a kernel on a GPU. `is_available` is true even for a build with no code for that GPU."""
     torch = require_package("torch")
     try:
         return torch.cuda.is_available() and bool(torch.ones(1, device=f"cuda:{device}").sum())
     except torch.OutOfMemoryError:
-        return True  # The call that needs the memory reports this.
-    except (AssertionError, RuntimeError):  # A build without CUDA raises the first.
+        return True  # The GPU is only full, which the call that needs its memory will report.
+    except (AssertionError, RuntimeError):  # A build without CUDA raises AssertionError.
         return False

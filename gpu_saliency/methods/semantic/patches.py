@@ -12,7 +12,7 @@ import numpy as np
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.tables import Affinity
 from gpu_saliency.core.arrays import Array
-from gpu_saliency.methods.semantic.network import Description
+from gpu_saliency.methods.semantic.network import PatchFeatures
 from gpu_saliency.methods.table_math import sum_of_rows
 
 # The middle tokens' share of a similarity. They tell parts apart, and the last ones things.
@@ -61,7 +61,9 @@ def logistic(backend: Backend, values: Array) -> Array:
 class PatchRater:
     """Rates the patches of a few images. An image whose solve fails has its `status` set."""
 
-    def __init__(self, backend: Backend, seen: Description, iterations: int, status: Array) -> None:
+    def __init__(
+        self, backend: Backend, seen: PatchFeatures, iterations: int, status: Array
+    ) -> None:
         self._backend, self._xp, self._seen = backend, backend.xp, seen
         self._iterations, self._status = iterations, status
         self._ones = self._xp.ones_like(seen.attention)
@@ -82,7 +84,7 @@ class PatchRater:
     def _seeds(self, likeness: Array) -> Array:
         """Weigh cues, each of which is a mean over the patches like one."""
         xp, seen = self._xp, self._seen
-        by_network = [self._attention, seen.class_cosines, xp.log(seen.lengths + 1e-12)]
+        by_network = [self._attention, seen.class_cosines, xp.log(seen.norms + 1e-12)]
         rows = xp.concatenate([*by_network, self._places * self._ones, self._ones], axis=1)
         sums = self._backend.inner_products(rows, likeness)
         means, count = sums[:, :-1] / sums[:, -1:], len(NETWORK_WEIGHTS)

@@ -1,4 +1,7 @@
-"""Where a network's files are, and what identifies them. Nothing here imports PyTorch."""
+"""Finds, downloads and identifies a model's files. Nothing here imports PyTorch.
+
+A `model` is a local folder, or "owner/name" or "owner/name@revision" on the Hugging Face hub.
+"""
 
 import functools
 import hashlib
@@ -12,42 +15,52 @@ from gpu_saliency.core.errors import ModelError
 from gpu_saliency.methods.semantic.extra import require_package
 
 DEFAULT_MODEL = "facebook/dinov2-with-registers-small"
-_PINNED = {
+_PINNED_COMMITS = {
     DEFAULT_MODEL: "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
 }
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*))?")
 _CONFIG, _TENSORS = "config.json", "model.safetensors"
-_MODEL_TYPES = ("dinov2", "dinov2_with_registers")
+
+
+class Architecture(NamedTuple):
+    """The kind of model that a method can run."""
+
+    name: str
+    model_types: tuple[str, ...]  # the values that "model_type" may have in config.json
+    default_model: str
+
+
+DINOV2 = Architecture("DINOv2", ("dinov2", "dinov2_with_registers"), DEFAULT_MODEL)
 
 
 class Weights(NamedTuple):
     folder: Path
-    identity: str  # "owner/name@commit", or a digest of a folder's files
+    identity: str  # "owner/name@commit", or a folder's "sha256:...". Manifests record it.
 
 
 def is_model_name(model: str) -> bool:
     return bool(model and Path(model).is_dir()) or _HUB_NAME.fullmatch(model) is not None
 
 
-def identify(model: str) -> str:
-    """Say which weights a model stands for. Only a name without a commit needs its files."""
+def identify(model: str, architecture: Architecture) -> str:
+    """Return `Weights.identity`. For a hub name with a known commit, this needs no files."""
     if not Path(model).is_dir() and _HUB_NAME.fullmatch(model):
         name, revision = _name_and_revision(model)
         if re.fullmatch(r"[0-9a-f]{40}", revision):
             return f"{name}@{revision}"
-    return fetch(model).identity
+    return fetch(model, architecture).identity
 
 
-def fetch(model: str) -> Weights:
+def fetch(model: str, architecture: Architecture) -> Weights:
     """Find a model's files, and download them only if they are not on this machine."""
     if Path(model).is_dir() or not _HUB_NAME.fullmatch(model):
-        return _in_folder(Path(model).resolve())
-    return downloaded(model) or _download(model)
+        return _in_folder(Path(model).resolve(), architecture)
+    return downloaded(model, architecture) or _download(model, architecture)
 
 
-def downloaded(model: str) -> Weights | None:
-    """Look for a hub model in the hub's cache."""
+def downloaded(model: str, architecture: Architecture) -> Weights | None:
+    """Return a hub model's files if they are in the local cache. This uses no connection."""
     hub = require_package("huggingface_hub")
     name, revision = _name_and_revision(model)
     config, tensors = (
@@ -55,25 +68,25 @@ def downloaded(model: str) -> Weights | None:
     )
     if not (isinstance(config, str) and isinstance(tensors, str)):
         return None
-    _check_type(Path(config), model)
-    folder = Path(config).parent  # which the cache names after the commit
+    _check_architecture(Path(config), model, architecture)
+    folder = Path(config).parent  # The cache names this folder after the commit.
     return Weights(folder, f"{name}@{folder.name}")
 
 
 def _name_and_revision(model: str) -> tuple[str, str]:
     name, _, revision = model.partition("@")
-    return name, revision or _PINNED.get(name, "main")
+    return name, revision or _PINNED_COMMITS.get(name, "main")
 
 
-def _download(model: str) -> Weights:
+def _download(model: str, architecture: Architecture) -> Weights:
     hub = require_package("huggingface_hub")
     name, revision = _name_and_revision(model)
     try:
-        # A download retries for minutes where there is no connection. This asks once.
+        # Ask for the size first. Offline, this fails at once, while a download retries for minutes.
         size = hub.get_hf_file_metadata(hub.hf_hub_url(name, _TENSORS, revision=revision)).size
         config = Path(hub.hf_hub_download(name, _CONFIG, revision=revision))
-        _check_type(config, model)
-        # The hub draws its bar only in a terminal or a notebook.
+        _check_architecture(config, model, architecture)
+        # Say so, because the hub draws its progress bar only in a terminal or a notebook.
         print(f"Downloading {name} ({(size or 0) / 1e6:.0f} MB), once.", file=sys.stderr)
         hub.hf_hub_download(name, _TENSORS, revision=config.parent.name)
     except ModelError:
@@ -84,20 +97,20 @@ def _download(model: str) -> Weights:
             f"The model {model} is not a folder, and could not be downloaded "
             f"({type(error).__name__}: {cause}). Check its name and the connection. Or run "
             f"`hf download {name} {_CONFIG} {_TENSORS} --revision {revision} --local-dir FOLDER` "
-            "on a machine that is online, copy the folder here, and pass "
-            "Semantic(model=FOLDER) or --set model=FOLDER."
+            "on a machine that is online, copy the folder here, and give it as the method's "
+            "`model` parameter, or with --set model=FOLDER."
         ) from error
     return Weights(config.parent, f"{name}@{config.parent.name}")
 
 
-def _in_folder(folder: Path) -> Weights:
+def _in_folder(folder: Path, architecture: Architecture) -> Weights:
     tensors = sorted(folder.glob("*.safetensors"))
     if not (tensors and (folder / _CONFIG).is_file()):
         raise ModelError(
             f"{folder} must hold {_CONFIG} and {_TENSORS}, as save_pretrained writes them. "
             "Pickled weights are not read, because they can run code."
         )
-    _check_type(folder / _CONFIG, str(folder))
+    _check_architecture(folder / _CONFIG, str(folder), architecture)
     files = (folder / _CONFIG, *tensors)
     versions = tuple((file.stat().st_size, file.stat().st_mtime_ns) for file in files)
     return Weights(folder, f"sha256:{_digest(files, versions)}")
@@ -105,6 +118,7 @@ def _in_folder(folder: Path) -> Weights:
 
 @functools.cache
 def _digest(files: tuple[Path, ...], versions: object) -> str:
+    """Hash the files. `versions` is only a cache key, so that a changed file is hashed again."""
     digest = hashlib.sha256()
     for file in files:
         with file.open("rb") as content:
@@ -112,10 +126,13 @@ def _digest(files: tuple[Path, ...], versions: object) -> str:
     return digest.hexdigest()
 
 
-def _check_type(config: Path, model: str) -> None:
+def _check_architecture(config: Path, model: str, architecture: Architecture) -> None:
     try:
         kind = json.loads(config.read_bytes())["model_type"]
     except (ValueError, LookupError, TypeError) as error:
         raise ModelError(f"{config} names no model_type ({error}).") from error
-    if kind not in _MODEL_TYPES:
-        raise ModelError(f"{model} is a {kind} model. Use a DINOv2, such as {DEFAULT_MODEL}.")
+    if kind not in architecture.model_types:
+        raise ModelError(
+            f"{model} is a {kind} model. Use a {architecture.name}, such as "
+            f"{architecture.default_model}."
+        )

@@ -1,4 +1,4 @@
-"""Our forward pass against transformers' own, on tiny networks with random weights."""
+"""Running DINOv2 and reading its features, on tiny networks with random weights."""
 
 import importlib
 from concurrent.futures import ThreadPoolExecutor
@@ -65,14 +65,16 @@ def assert_close(found, expected, tolerance):
         ({"registers": True}, 5, "bfloat16", 0.03),
     ],
 )
-def test_the_pass_is_that_of_transformers(torch, tmp_path, options, leading, precision, tolerance):
+def test_the_features_are_those_of_eager_attention_in_float64(
+    torch, tmp_path, options, leading, precision, tolerance
+):
     from gpu_saliency.methods.semantic.dinov2 import Dinov2
 
     folder = save_random_model(tmp_path, **TINY, **options)
     net = Dinov2(folder, None, getattr(torch, precision))
     expected = by_transformers(torch, folder, leading)
-    assert_close(net.forward(torch.from_numpy(SQUARES)), expected, tolerance)
-    assert_close(net.describe(get_backend("numpy"), SQUARES), expected, tolerance)
+    assert_close(net.forward(torch.from_numpy(SQUARES)), expected, tolerance)  # as one batch
+    assert_close(net.extract_features(get_backend("numpy"), SQUARES), expected, tolerance)
 
 
 @pytest.mark.skipif(not gpu_count(), reason="needs a GPU")
@@ -83,7 +85,7 @@ def test_cuda_keeps_the_pass_on_the_device_and_the_stream(torch, method, own_str
     backend = get_backend("cuda")
     with backend.xp.cuda.Stream(non_blocking=True) if own_stream else nullcontext():
         net = network.load_network(method.model, backend.device)
-        seen = net.describe(backend, backend.xp.asarray(SQUARES))
+        seen = net.extract_features(backend, backend.xp.asarray(SQUARES))
         assert all(isinstance(table, backend.xp.ndarray) for table in seen)
         assert_close(seen, by_transformers(torch, method.model, 5), 0.01)
 
@@ -110,18 +112,18 @@ def test_a_gpu_pass_joins_the_backends_stream_and_its_lack_of_memory_is_a_memory
         xp = SimpleNamespace(cuda=cuda, get_default_memory_pool=lambda: pool)
         return SimpleNamespace(xp=xp, adopt=events.append)
 
-    monkeypatch.setattr(net, "_device", torch.device("cuda", 1))
+    monkeypatch.setattr(net, "device", torch.device("cuda", 1))
     monkeypatch.setattr(net, "forward", forward)
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
     monkeypatch.setattr(torch.cuda, "stream", on_stream)
     monkeypatch.setattr(torch.cuda, "default_stream", lambda device: ("default", device.index))
     monkeypatch.setattr(torch.cuda, "ExternalStream", lambda handle, device: (handle, device.index))
     for handle, stream in ((0, "default"), (1, "default"), (4096, 4096)):
-        net.describe(gpu_on(handle), SQUARES[:1])
+        net.extract_features(gpu_on(handle), SQUARES[:1])
         assert events == [(stream, 1), *["table"] * 5, "left"]
         events.clear()
     with pytest.raises(MemoryError, match="CUDA out of memory"):
-        net.describe(gpu_on(0), SQUARES)
+        net.extract_features(gpu_on(0), SQUARES)
     assert "freed" in events
 
 
@@ -144,10 +146,10 @@ def test_a_gpu_that_pytorch_cannot_use_warns_and_gives_the_cpus_map(
 
 
 def test_threads_share_one_load_and_an_image_has_the_same_bits_in_any_batch(method, monkeypatch):
-    from gpu_saliency.methods.semantic import dinov2
+    from gpu_saliency.methods.semantic import pretrained
 
-    reads, read = [], dinov2._read
-    monkeypatch.setattr(dinov2, "_read", lambda folder: reads.append(folder) or read(folder))
+    reads, load = [], pretrained._load
+    monkeypatch.setattr(pretrained, "_load", lambda *a, **k: reads.append(a) or load(*a, **k))
     with ThreadPoolExecutor(3) as pool:
         alone = list(pool.map(lambda image: gs.saliency(image, method, backend="numpy"), IMAGES))
     for found, wanted in zip(gs.saliency(IMAGES, method, backend="numpy"), alone, strict=True):

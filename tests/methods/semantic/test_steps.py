@@ -15,7 +15,7 @@ from gpu_saliency.core.arrays import to_host
 from gpu_saliency.core.images import Images
 from gpu_saliency.methods.ensemble import appearance
 from gpu_saliency.methods.semantic import method as semantic
-from gpu_saliency.methods.semantic.network import Description
+from gpu_saliency.methods.semantic.network import PatchFeatures
 from gpu_saliency.methods.semantic.patches import PatchRater
 from tests.methods.semantic import literal
 from tests.network import StandIn
@@ -78,7 +78,7 @@ def test_a_graph_of_all_pairs_is_solved_as_its_matrix_is(backend, nodes):
 def described(images, across):
     side = across * StandIn.patch_side
     windows = [(0, 0, *image.shape[1::-1]) for image in images]
-    return StandIn().describe(get_backend("numpy"), squares("numpy", images, windows, side))
+    return StandIn().extract_features(get_backend("numpy"), squares("numpy", images, windows, side))
 
 
 def literally(seen, index):
@@ -89,7 +89,7 @@ def literally(seen, index):
 def test_the_patches_are_rated_as_in_float64(backend, across):
     chosen, seen = get_backend(backend), described([photo(1), photo(3)], across)
     status = chosen.xp.zeros(2, np.int32)
-    rated = PatchRater(chosen, Description(*map(chosen.xp.asarray, seen)), 200, status).rate()
+    rated = PatchRater(chosen, PatchFeatures(*map(chosen.xp.asarray, seen)), 200, status).rate()
     for index in range(2):
         *stages, confidence = literally(seen, index)
         np.testing.assert_allclose(to_host(rated.stages)[index, 1:], stages, atol=2e-3)

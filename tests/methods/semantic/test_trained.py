@@ -16,7 +16,7 @@ pytestmark = pytest.mark.pytorch
 
 @pytest.fixture(autouse=True)
 def _model():
-    if not (os.environ.get("CI") or weights.downloaded(weights.DEFAULT_MODEL)):
+    if not (os.environ.get("CI") or weights.downloaded(weights.DEFAULT_MODEL, weights.DINOV2)):
         pytest.skip("needs the model, which any call of semantic downloads")
 
 
