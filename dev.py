@@ -27,7 +27,7 @@ def install(*requirements: str) -> None:
     print("Installing", *(name for name in requirements if name[0] != "-"), flush=True)
     command = [PYTHON, "-m", "pip", "install", "--disable-pip-version-check", *requirements]
     with subprocess.Popen(command, cwd=CHECKOUT, stdout=subprocess.PIPE, text=True) as pip:
-        for line in pip.stdout:  # Most of the others only say that a package is there already.
+        for line in pip.stdout:  # Hide pip's many "Requirement already satisfied" lines.
             if line.startswith(("Collecting", "Installing", "Successfully")):
                 print(" ", line.partition(" (")[0].strip()[:100], flush=True)
     if pip.returncode:
@@ -35,11 +35,14 @@ def install(*requirements: str) -> None:
 
 
 def set_up(extra: str) -> bool:
-    """Install the checkout, with CuPy if there is a driver. Return whether CuPy is there."""
+    """Install the checkout with an extra, and CuPy if there is an NVIDIA driver.
+
+    Return whether CuPy is installed.
+    """
     if not PYTHON.exists():
         print(f"Making {ENVIRONMENT.name}", flush=True)
         venv.create(ENVIRONMENT, with_pip=True)
-    # The two builds of CuPy overwrite each other, so one that is there already stays.
+    # The two builds of CuPy overwrite each other, so keep one that is already installed.
     has_cupy = any(ENVIRONMENT.glob("[Ll]ib/**/site-packages/cupy/__init__.py"))
     driver = runpy.run_path(str(CHECKOUT / "gpu_saliency/backends/driver.py"))["driver_version"]()
     if driver and not has_cupy:
@@ -55,8 +58,8 @@ def demo(*options: str) -> None:
 
 def test(*options: str) -> None:
     if not set_up("test"):
-        install("cupy-cuda13x", "nvidia-cuda-nvrtc>=13,<14")  # these compile without a GPU
-    install("--no-deps", "pysodmetrics==1.6.2")  # it pins old versions that it does not need
+        install("cupy-cuda13x", "nvidia-cuda-nvrtc>=13,<14")  # to compile, with no GPU
+    install("--no-deps", "pysodmetrics==1.6.2")  # It pins old versions that it does not need.
     run("pytest", "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal", *options)
 
 

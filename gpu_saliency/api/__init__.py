@@ -1,1 +1,1 @@
-"""The public calls."""
+"""The public functions, which gpu_saliency/__init__.py exports."""

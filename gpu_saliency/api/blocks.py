@@ -7,7 +7,7 @@ from typing import Any, Unpack, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_saliency.api.maps import maps_of
+from gpu_saliency.api.maps import compute_maps
 from gpu_saliency.core.arrays import BAD_VALUES, FLOAT_SLACK, MAX_SIDE, UserArray
 from gpu_saliency.core.images import Images
 from gpu_saliency.core.types import AnyArray, AnyImage, ArrayOptions, ArrayT, HostImage
@@ -59,10 +59,10 @@ def slic(
     backend: str = "auto",
     channel_axis: int = -1,
 ) -> object:
-    """Cut images into SLIC superpixels.
+    """Segment images into SLIC superpixels.
 
-    The centres are found on a copy with about 64 pixels to a superpixel, and each full-size pixel
-    then takes the nearest.
+    The cluster centres are fitted on a smaller copy, with about 64 pixels per superpixel. Each
+    full-size pixel is then assigned to the nearest centre.
 
     Parameters
     ----------
@@ -73,12 +73,13 @@ def slic(
     compactness : float
         The Lab distance that counts as much as one superpixel's width. Higher is squarer.
     iterations : int
+        The number of k-means iterations.
 
     Returns
     -------
     array or list of arrays
-        int32 labels below `superpixels`, shaped and placed as `saliency`'s maps are. Some labels
-        may be unused, and a superpixel may be in several pieces.
+        int32 labels below `superpixels`, with the shape and device of `saliency`'s maps. Some
+        labels may be unused, and a superpixel need not be connected.
 
     References
     ----------
@@ -92,7 +93,7 @@ def slic(
     """
     method = Slic(superpixels=superpixels, compactness=compactness, slic_iterations=iterations)
     want = Want("int32", alpha=False)
-    return maps_of(images, Images.checked(images, channel_axis), method, backend, want)
+    return compute_maps(images, Images.checked(images, channel_axis), method, backend, want)
 
 
 @overload
@@ -130,10 +131,10 @@ def manifold_ranking(
         As for `saliency`.
     seeds : array or list of arrays
         One (H, W) plane for each image: (H, W), (N, H, W) or a list. Bool, uint8, uint16 or floats
-        in [0, 1], taken to 8 bits; 0 is no seed. One pixel, a scribble or a rough mask will do.
+        in [0, 1], rounded to 8 bits; 0 is no seed. One pixel, a scribble or a rough mask will do.
     features : array or list of arrays, optional
-        One (h, w, C) grid for each image, of any size, depth and scale, such as a network's patch
-        features. Ranks then spread between superpixels of like features, and not of like colour.
+        One (h, w, C) grid for each image, of any size, depth and range, such as a network's patch
+        features. Edges between superpixels are then weighted by features, and not by colour.
     superpixels, compactness
         As for `slic`.
     alpha : float
@@ -142,7 +143,7 @@ def manifold_ranking(
     Returns
     -------
     array or list of arrays
-        float32 ranks stretched to [0, 1], shaped and placed as `saliency`'s maps are. An image
+        float32 ranks stretched to [0, 1], with the shape and device of `saliency`'s maps. An image
         with no seed gives zeros.
 
     Examples
@@ -159,9 +160,9 @@ def manifold_ranking(
     checked = Images.checked(images, channel_axis)
     checked = checked.with_planes(seeds=_seed_planes(seeds, checked))
     if features is not None:
-        grids = _planes_for(images, features, "features", _as_grid)
+        grids = _per_image_arrays(images, features, "features", _as_feature_grid)
         checked = checked.with_planes(features=grids)
-    return maps_of(images, checked, method, backend, Want(alpha=False))
+    return compute_maps(images, checked, method, backend, Want(alpha=False))
 
 
 @overload
@@ -193,14 +194,15 @@ def refine(
     images, backend, channel_axis
         As for `saliency`, or one image file.
     saliency_map : array or list of arrays
-        One (h, w) map for each image, of any size and range. Its middle value is the outline.
+        One (h, w) map for each image, of any size and range. The outline is taken to lie halfway
+        between its minimum and its maximum.
     superpixels : int
         More of them follow finer detail, up to 2,048.
 
     Returns
     -------
     array or list of arrays
-        float32 in [0, 1] and nearly binary, shaped and placed as `saliency`'s maps are.
+        float32 in [0, 1] and nearly binary, with the shape and device of `saliency`'s maps.
 
     Examples
     --------
@@ -214,12 +216,14 @@ def refine(
     if is_one_file(images):
         images, channel_axis = load_one(images, ReadOptions()).pixels, -1
     checked = Images.checked(images, channel_axis)
-    maps = _planes_for(images, saliency_map, "saliency_map", partial(as_map, stretch=True))
-    return maps_of(images, checked.with_planes(map=maps), method, backend, Want())
+    maps = _per_image_arrays(images, saliency_map, "saliency_map", partial(as_map, stretch=True))
+    return compute_maps(images, checked.with_planes(map=maps), method, backend, Want())
 
 
-def _planes_for(images: Any, given: Any, name: str, check: Callable[[Any], UserArray]) -> Images:
-    """Check one plane for one image, or as many as a batch or a list has images."""
+def _per_image_arrays(
+    images: Any, given: Any, name: str, check: Callable[[Any], UserArray]
+) -> Images:
+    """Check the argument `name`, which holds an array for each image, with `check` for each."""
     is_one = getattr(images, "ndim", 0) in (2, 3)
     try:
         if not is_one and len(given) != len(images):
@@ -232,13 +236,13 @@ def _planes_for(images: Any, given: Any, name: str, check: Callable[[Any], UserA
     return Images(planes)
 
 
-def _as_grid(given: Any) -> UserArray:
+def _as_feature_grid(given: Any) -> UserArray:
     shape = tuple(np.shape(given))
     if len(shape) != 3 or not (min(shape) >= 1 and max(shape) <= MAX_SIDE):
         raise ValueError(f"a grid has shape (h, w, C), each 1 to {MAX_SIDE:,}, not {shape}.")
     grid = as_floats(given if hasattr(given, "dtype") else np.asarray(given))
     low, high = finite_range(grid, "a grid")
-    return (grid - low) / (high - low or 1)  # so that no square overflows
+    return (grid - low) / (high - low or 1)  # In [0, 1], squared distances cannot overflow.
 
 
 def _seed_planes(seeds: Any, images: Images) -> Images:

@@ -1,4 +1,4 @@
-"""Methods side by side."""
+"""``compare``: a figure of several methods' maps of several images."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -39,8 +39,9 @@ def compare(
     images : one image, an iterable of images, or a mapping from row labels to images
         Each is anything that `detect` takes. A file's row is labelled with its name.
     methods : one method, an iterable of methods, or a mapping from column titles to methods
-    masks : true masks, optional
-        Arrays or files, given as the images are. They get a column, and each map its max F and MAE.
+    masks : ground-truth masks, optional
+        Arrays or files, given as the images are. They get a column of their own, and each map is
+        titled with its max F and MAE.
     backend, channel_axis, max_size, exif
         As for `detect`.
 
@@ -76,12 +77,12 @@ def compare(
 
 
 def _true_masks(masks: Any, images: object, labelled: list[tuple[str, Sample]]) -> list[Any]:
-    """Read each image's mask, and shrink it as the image was."""
+    """Read each image's mask, with nearest-neighbour resizing if the image was shrunk."""
     from gpu_saliency.metrics import as_mask, read_mask
 
     if isinstance(masks, Mapping) and isinstance(images, Mapping):
         masks = [masks[label] for label in images if label in masks]
-    given = [masks] if _is_one(images) else list(masks)
+    given = [masks] if _is_single_image(images) else list(masks)
     if len(given) != len(labelled):
         raise ValueError(
             f"compare needs a mask for each of {len(labelled)} images, not {len(given)}."
@@ -109,7 +110,7 @@ def _scores(saliency_map: NDArray[np.float32], truth: NDArray[np.bool_]) -> str:
     return f"max F {scores.max_f:.2f}, MAE {scores.mae:.2f}"
 
 
-def _is_one(images: object) -> bool:
+def _is_single_image(images: object) -> bool:
     return is_one_file(images) or getattr(images, "ndim", None) in (2, 3)
 
 
@@ -121,7 +122,7 @@ def _titled_methods(methods: Any) -> list[tuple[str, Method]]:
 
 
 def _title(method: Method) -> str:
-    """Name a method by the nearest named one, with a line for each parameter that differs."""
+    """Return the closest built-in method's name, and a line for each parameter that differs."""
     if isinstance(method, Function):
         return method.name.rpartition(":")[2].rpartition(".")[2]
     candidates = [
@@ -134,7 +135,7 @@ def _title(method: Method) -> str:
 
 
 def _labelled_images(images: Any, options: ReadOptions) -> list[tuple[str, Sample]]:
-    if _is_one(images):
+    if _is_single_image(images):
         images = [images]
     if isinstance(images, Mapping):
         pairs: Iterable[tuple[Any, Any]] = images.items()

@@ -38,7 +38,7 @@ def detect(
     image : array, path, bytes, binary file, {bytes, path} struct or Pillow image
         An array is (H, W) or (H, W, C) with 1 to 4 channels, in NumPy, CuPy or torch, and holds
         uint8, uint16, bool, or floats in [0, 1]. Bytes are the content of an image file.
-    method : str, method parameters or function
+    method : str, Method or function
         As for `saliency`.
     backend : str
         ``auto``, ``cuda``, ``cuda:N``, ``numba`` or ``numpy``.
@@ -123,13 +123,13 @@ def detect_all(
     options = ReadOptions(channel_axis, max_size, exif)
     if errors not in ("raise", "yield"):
         raise ValueError(f'errors is "raise" or "yield", not {errors!r}.')
-    _check_many(images, channel_axis)
+    _check_is_collection(images, channel_axis)
     first = images[0] if isinstance(images, list | tuple) and images else images
     get_backend(backend, like=first)
     return _results(iter(images), ReadAhead(parameters, backend, options), errors == "raise")
 
 
-def _check_many(images: Any, channel_axis: int) -> None:
+def _check_is_collection(images: Any, channel_axis: int) -> None:
     if is_one_file(images):
         raise TypeError(
             f"detect_all takes an iterable of images, not one {type(images).__name__}. Use detect "
@@ -146,11 +146,11 @@ def _check_many(images: Any, channel_axis: int) -> None:
         arrays.as_images(images[:1], channel_axis)
 
 
-def _results(images: Iterator[Any], work: ReadAhead, raise_errors: bool) -> Iterator[Result]:
+def _results(images: Iterator[Any], pipeline: ReadAhead, raise_errors: bool) -> Iterator[Result]:
     try:
-        for result in work.run(images):
+        for result in pipeline.run(images):
             if raise_errors and result.error is not None:
                 raise result.error
             yield result
     finally:
-        work.stop()
+        pipeline.stop()

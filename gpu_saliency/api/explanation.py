@@ -1,4 +1,4 @@
-"""Looking inside a method."""
+"""``explain``: pictures of a method's intermediate steps."""
 
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _COLUMNS = 4
-_NOTEBOOK_ROOM = (230, 230)
+_NOTEBOOK_PANEL_SIZE = (230, 230)
 
 
 class Explanation(Mapping[str, NDArray[Any]]):
     """A method's intermediate pictures by name, in the order in which it makes them.
 
-    Each is a NumPy array, (H, W) float32 in [0, 1] or (H, W, 3) uint8. In a notebook it shows
-    itself as a grid.
+    Each is a NumPy array, (H, W) float32 in [0, 1] or (H, W, 3) uint8. A notebook displays
+    them as a grid.
 
     Examples
     --------
@@ -72,7 +72,7 @@ class Explanation(Mapping[str, NDArray[Any]]):
         return cast("Figure", draw_figure(wrap(self._panels(), _COLUMNS)))
 
     def _repr_png_(self) -> bytes:
-        return to_png(draw_sheet(wrap(self._panels(), _COLUMNS), _NOTEBOOK_ROOM))
+        return to_png(draw_sheet(wrap(self._panels(), _COLUMNS), _NOTEBOOK_PANEL_SIZE))
 
     def _panels(self) -> list[Panel]:
         stages = (Panel(name.replace("_", " "), pixels) for name, pixels in self.items())
@@ -122,6 +122,7 @@ def explain(
 
 
 def _mean_colors(labels: NDArray[np.int32], colors: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Paint each labelled region, such as a superpixel, in its mean colour."""
     flat = labels.ravel()
     sums = np.column_stack([np.bincount(flat, channel) for channel in colors.reshape(-1, 3).T])
     means = np.rint(sums / np.maximum(np.bincount(flat), 1)[:, None]).astype(np.uint8)

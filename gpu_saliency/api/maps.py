@@ -1,4 +1,4 @@
-"""Arrays in, arrays out."""
+"""``saliency``: arrays of images in, arrays of maps out."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, Unpack, overload
@@ -49,8 +49,8 @@ def saliency(
         One image (H, W) or (H, W, C), a batch (N, H, W, C), or a list of images of any sizes, as
         NumPy, CuPy or PyTorch. C is 1 to 4: grey or RGB, with or without alpha. Values are uint8,
         uint16, bool, or floats in [0, 1].
-    method : str, method parameters or function
-        A name such as "ensemble", "fusion" or "fasa"; parameters such as ``Fusion(alpha=0.9)``; or
+    method : str, Method or function
+        A name such as "ensemble", "fusion" or "fasa"; an object such as ``Fusion(alpha=0.9)``; or
         a function from an (H, W, 3) uint8 NumPy image to a map of any size.
     backend : str
         "auto", "cuda", "cuda:N", "numba" or "numpy".
@@ -62,14 +62,14 @@ def saliency(
     Returns
     -------
     array or list of arrays
-        (H, W), (N, H, W) or a list, as the input's kind of array on the input's device.
+        (H, W), (N, H, W) or a list, in the input's array library and on its device.
 
     Raises
     ------
     BackendError
         If a named backend cannot run.
     ConvergenceError
-        If an image's solve does not converge.
+        If the linear solver does not converge for an image.
 
     Examples
     --------
@@ -77,21 +77,24 @@ def saliency(
     >>> [(found.shape, int(found.max())) for found in maps]
     [((400, 600), 255), ((512, 512), 255)]
     """
-    chosen, want = get_method(method), Want(_map_type(dtype))
-    return maps_of(images, Images.checked(images, channel_axis), chosen, backend, want)
+    chosen, want = get_method(method), Want(_dtype_name(dtype))
+    return compute_maps(images, Images.checked(images, channel_axis), chosen, backend, want)
 
 
-def maps_of(given: object, images: Images, method: Method, backend: str, want: Want) -> object:
-    """Return a plane for each image in the form that they were given in, or raise."""
-    on = get_backend(backend, like=next(images.on_devices(), None))
+def compute_maps(given: object, images: Images, method: Method, backend: str, want: Want) -> object:
+    """Run a method on `images`, the checked form of `given`, and raise the first image's error.
+
+    The maps are one array, a batch or a list, to match `given`.
+    """
+    chosen = get_backend(backend, like=next(images.on_devices(), None))
     if len(images) == 0:
         return in_form_of(images.room_for_maps(str(want.maps)), given)
-    outputs = execute(images, method, on, want)
+    outputs = execute(images, method, chosen, want)
     outputs.raise_first_error()
     return in_form_of(outputs.maps, given)
 
 
-def _map_type(dtype: object) -> str:
+def _dtype_name(dtype: object) -> str:
     # A PyTorch dtype prints as "torch.uint8".
     name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
     if name not in ("float32", "uint8"):

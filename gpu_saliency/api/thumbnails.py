@@ -12,15 +12,14 @@ from gpu_saliency.core import arrays
 from gpu_saliency.core.checks import checked_number
 from gpu_saliency.core.samples import Sample, source_of
 from gpu_saliency.core.types import AnyImage, ArrayOptions, ArrayT, HostImage
-from gpu_saliency.engine.loading import ReadOptions, detached, load
+from gpu_saliency.engine.loading import ReadOptions, load, snapshot_encoded
 from gpu_saliency.io.images import shrink
 from gpu_saliency.methods import DEFAULT_METHOD, MethodLike, get_method
 from gpu_saliency.results import crops
 from gpu_saliency.results.crops import Box, Size
-from gpu_saliency.results.pictures import window_of
 from gpu_saliency.results.result import results_of
 
-_ANALYSED_SIDE = 1024  # More pixels would place a window no better.
+_MAX_ANALYSED_SIDE = 1024  # A larger image is shrunk for analysis: its window would be no better.
 
 
 class ThumbnailOptions(ArrayOptions, total=False):
@@ -60,7 +59,7 @@ def thumbnail(
     Returns
     -------
     (height, width, C) uint8 array
-        With the input's channels, layout and kind, and on its device. NumPy for a file.
+        With the input's channels, layout, array library and device. NumPy for a file.
 
     Examples
     --------
@@ -69,33 +68,39 @@ def thumbnail(
     """
     size, parameters = _checked_size(size), get_method(method)
     options, chosen = ReadOptions(channel_axis, None, exif), get_backend(backend, like=image)
-    source, content = source_of(image), detached(image)
+    source, content = source_of(image), snapshot_encoded(image)
 
-    def read(least: Size) -> Sample:
-        sample = load(content, source, dataclasses.replace(options, min_size=least))
+    def read(min_size: Size) -> Sample:
+        sample = load(content, source, dataclasses.replace(options, min_size=min_size))
         if sample.error is not None:
             raise sample.error
         return sample
 
     sample = read(crops.size_to_read([size]))
-    [result] = results_of([_to_analyse(sample)], parameters, chosen, "uint8")
+    [result] = results_of([_shrunk_for_analysis(sample)], parameters, chosen, "uint8")
     box = result.crop_box(size[0] / size[1], margin=margin)
     analysed = result.sample.pixels.shape[:2]
     if margin is not None and sample.pixel_count < math.prod(sample.full_size):
-        x0, y0, x1, y1 = box  # A zoomed window needs more of the file's pixels.
+        # The window is zoomed in, so decode the file again, large enough for it to fill `size`.
+        x0, y0, x1, y1 = box
         sample = read((size[0] * analysed[1] // (x1 - x0), size[1] * analysed[0] // (y1 - y0)))
-    return window_of(sample, _scaled(box, analysed, sample.pixels.shape[:2], size), size)
+    return crops.extract_window(
+        sample, _rescale_box(box, analysed, sample.pixels.shape[:2], size), size
+    )
 
 
-def _to_analyse(sample: Sample) -> Sample:
+def _shrunk_for_analysis(sample: Sample) -> Sample:
     pixels = sample.pixels
-    if arrays.is_on_device(pixels) or max(pixels.shape) <= _ANALYSED_SIDE:
+    if arrays.is_on_device(pixels) or max(pixels.shape) <= _MAX_ANALYSED_SIDE:
         return sample
-    return dataclasses.replace(sample, pixels=shrink(arrays.to_uint8(pixels), _ANALYSED_SIDE))
+    return dataclasses.replace(sample, pixels=shrink(arrays.to_uint8(pixels), _MAX_ANALYSED_SIDE))
 
 
-def _scaled(box: Box, old: tuple[int, ...], new: tuple[int, ...], size: Size) -> Box:
-    """Move a window to the same image with another (H, W), without scaling up its rounding."""
+def _rescale_box(box: Box, old: tuple[int, ...], new: tuple[int, ...], size: Size) -> Box:
+    """Map a window from an image of (H, W) `old` to the same image at `new`.
+
+    Its aspect is taken anew from `size`, so that the rounding of its sides is not magnified.
+    """
     if old == new:
         return box
     x0, y0, x1, y1 = np.multiply(box, np.tile(np.divide(new, old)[::-1], 2))

@@ -24,8 +24,8 @@ CropMarginOption = Annotated[
     float | None,
     typer.Option(
         "--crop-margin",
-        metavar="SHARE",
-        help="Zoom to the subject, and leave this share of its size around it, such as 0.1.",
+        metavar="FRACTION",
+        help="Zoom to the subject, and leave this fraction of its size around it, such as 0.1.",
     ),
 ]
 CropFormatOption = Annotated[
@@ -38,7 +38,7 @@ _ASPECT = re.compile(rf"{_SIDE}(?:[:x/]{_SIDE})?")
 
 
 def parse_aspect(text: str) -> Fraction:
-    """Read width / height.
+    """Parse an aspect ratio, and return width / height.
 
     Examples
     --------
@@ -46,10 +46,10 @@ def parse_aspect(text: str) -> Fraction:
     ['16/9', '9/16', '191/100', '3/2']
     """
     found = _ASPECT.fullmatch(text.strip().lower())
-    across, down = map(Fraction, found.groups("1") if found else (0, 0))
-    if not (across and down):
+    width, height = map(Fraction, found.groups("1") if found else (0, 0))
+    if not (width and height):
         raise ValueError(f"--aspect takes a width and a height, such as 16:9, not {text!r}.")
-    return across / down
+    return width / height
 
 
 def parse_crops(
@@ -59,7 +59,7 @@ def parse_crops(
     margin: float | None = None,
     file_format: str | None = None,
 ) -> tuple["Crop", ...]:
-    """Return the crops that the options ask for. `kinds` are those of ``--save``."""
+    """Return the crops that the options ask for. `kinds` are the values of ``--save``."""
     from gpu_saliency.core.checks import checked_number
     from gpu_saliency.results import crops
     from gpu_saliency.results.products import Crop

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 # scikit-image ships these in its wheel, as CC0, public domain or free of known restrictions.
 PHOTOS = ("coffee", "camera", "rocket", "cell", "coins")
 SHEET = "contact-sheet.png"
-_MARK = "gpu-saliency demo"
-_PANEL_ROOM = (300, 200)
+_MARK = "gpu-saliency demo"  # Stored in each PNG, so that a rerun replaces only its own files.
+_PANEL_SIZE = (300, 200)
 
 
 def demo(
@@ -55,7 +55,7 @@ def demo(
                     Panel("9:16 crop", result.crop(9 / 16)),
                 ]
             )
-        _save(np.asarray(draw_sheet(rows, _PANEL_ROOM)), out / SHEET)
+        _save(np.asarray(draw_sheet(rows, _PANEL_SIZE)), out / SHEET)
     say(f"Wrote {len(PHOTOS)} {method} maps, made on {get_backend(backend).name}, to {out}")
     say(f"Look at {out / SHEET}")
 

@@ -1,4 +1,4 @@
-"""``gpu-saliency doctor``: what is installed and downloaded, what ``auto`` takes, and the cure."""
+"""``gpu-saliency doctor``: reports what is installed, which backends work, and any fixes."""
 
 import os
 import platform
@@ -39,7 +39,7 @@ def doctor() -> None:
     _show("Versions", _versions())
     _show("Extras", _extras())
     _show("Backends", _backends())
-    _show("The network of semantic", _network())
+    _show("The semantic method's network", _network())
     problems = _cupy_conflicts()
     try:
         _show("Choice", [("auto", _choice())])
@@ -102,7 +102,7 @@ def _backends() -> Rows:
 
 
 def _network() -> Rows:
-    """Download nothing, and import PyTorch only to ask it about a GPU."""
+    """Report on the model without downloading it. PyTorch is imported only if there is a GPU."""
     name = weights.identify(weights.DEFAULT_MODEL, weights.DINOV2)
     if not all(map(_version, _EXTRAS["semantic"])):
         return [("model", f"{name} needs the semantic extra")]
@@ -122,7 +122,7 @@ def _network() -> Rows:
 
 def _choice() -> str:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # The cuda row has the same words.
+        warnings.simplefilter("ignore", RuntimeWarning)  # The cuda row already shows it.
         backend = get_backend("auto")
     setting = os.environ.get(ENVIRONMENT_VARIABLE) or "auto"
     if setting != "auto":

@@ -26,7 +26,8 @@ SetOption = Annotated[
 
 def parse_method(name: str, settings: list[str] | None) -> Method:
     """Return the named method with the ``--set`` options applied."""
-    if ":" in name:  # `python -m` looks in the working directory, unlike an installed command.
+    if ":" in name:
+        # Find the user's module in the working directory, as `python -m` would.
         sys.path.append(str(Path.cwd()))
     method = get_method(name)
     if not settings:
@@ -48,6 +49,7 @@ def parse_method(name: str, settings: list[str] | None) -> Method:
 
 
 def _parse_value(text: str) -> object:
+    """Read a JSON value, or true or false in any case. Anything else stays a string."""
     try:
         return json.loads(text.lower() if text.lower() in ("true", "false") else text)
     except ValueError:

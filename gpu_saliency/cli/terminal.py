@@ -7,13 +7,13 @@ import typer
 
 from gpu_saliency.core.errors import BackendError, ModelError
 
-SOME_FAILED = 1
-REFUSED = 2
-INTERRUPTED = 130
+SOME_FAILED = 1  # The command ran, and some inputs or checks failed.
+REFUSED = 2  # The command could not be carried out, as with a wrong option or a missing package.
+INTERRUPTED = 130  # The shell's status for Ctrl-C.
 
 
 def printable(text: object) -> str:
-    """Escape what a terminal would obey or cannot encode, such as a file name's control codes."""
+    """Escape unprintable characters, so that a file's name cannot send codes to the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
@@ -24,7 +24,7 @@ def say(message: object) -> None:
 
 @contextmanager
 def refusals() -> Iterator[None]:
-    """Turn the errors of a call that cannot be carried out into a message and status 2."""
+    """Turn an error that the user can fix into one line on stderr and the exit status REFUSED."""
     try:
         yield
     except (BackendError, ImportError, ModelError, OSError, TypeError, ValueError) as error:

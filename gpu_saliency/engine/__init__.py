@@ -1,1 +1,1 @@
-"""From inputs to batches, and from a batch to its outputs."""
+"""Loads inputs, groups them into batches, and runs a method on each batch."""

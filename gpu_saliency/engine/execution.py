@@ -14,7 +14,7 @@ from gpu_saliency.core.errors import ConvergenceError, MethodError
 from gpu_saliency.core.images import Arrays, Images
 from gpu_saliency.core.objects import SalientObject
 from gpu_saliency.core.samples import prefixed
-from gpu_saliency.engine.pieces import in_pieces
+from gpu_saliency.engine.chunks import map_chunks
 from gpu_saliency.methods.base import Estimate, Method, qualified_name
 
 
@@ -76,7 +76,7 @@ def execute(
             room[span], piece.maps = piece.maps, None
         return span.start, piece
 
-    pieces = in_pieces(work, images, backend, threads, method.has_network)
+    pieces = map_chunks(work, images, backend, threads, method.has_network)
     outputs = Outputs(room)
     for start, piece in pieces:
         outputs.errors |= {start + index: error for index, error in piece.errors.items()}

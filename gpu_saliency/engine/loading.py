@@ -1,4 +1,4 @@
-"""The one way from any input to a sample, and from samples to batches."""
+"""Turns any kind of input into a `Sample`, and groups samples into batches."""
 
 import io
 import os
@@ -17,7 +17,7 @@ from gpu_saliency.core.samples import Sample, Source, name_error, source_of
 from gpu_saliency.io.images import MAX_PIXELS, check_max_size, fit_size, read_image, shrink
 
 _ENCODED = (str, os.PathLike, bytes, bytearray, memoryview)
-_MOST_IMAGES_IN_A_BATCH = 256
+_MAX_BATCH_IMAGES = 256
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class ReadOptions:
     max_size: int | None = None
     exif: bool = True
     max_pixels: int = MAX_PIXELS
-    min_size: tuple[int, int] | None = None  # a JPEG may decode at any scale that covers this
+    min_size: tuple[int, int] | None = None  # A JPEG may be decoded smaller, down to this size.
 
     def __post_init__(self) -> None:
         arrays.channels_come_first(self.channel_axis, 3)
@@ -35,7 +35,7 @@ class ReadOptions:
 
 
 def is_one_file(image: object) -> bool:
-    """Tell a path, bytes, an open file, a struct or a Pillow image from a collection."""
+    """Say whether this is one path, bytes, open file, {bytes, path} struct or Pillow image."""
     return isinstance(image, (*_ENCODED, io.IOBase, Image.Image)) or _is_struct(image)
 
 
@@ -46,20 +46,23 @@ def load(image: object, source: Source, options: ReadOptions) -> Sample:
     try:
         return _load(image, source, options)
     except (ValueError, TypeError, MemoryError) as error:
-        error.__context__ = error.__cause__ = None  # Their frames hold half-decoded pixels.
+        error.__context__ = error.__cause__ = None  # Their tracebacks keep pixels alive.
         return Sample(source, error=name_error(error.with_traceback(None), source))
 
 
 def load_one(image: object, options: ReadOptions, position: int | None = None) -> Sample:
-    """Do as `load`, but raise a bad input's error."""
+    """Load an input, and raise its error if it is bad. `position` names it in that error."""
     sample = load(image, source_of(image, position), options)
     if sample.error is not None:
         raise sample.error
     return sample
 
 
-def detached(image: object) -> object:
-    """Return an encoded image as a path or as bytes, which its giver cannot change or close."""
+def snapshot_encoded(image: object) -> object:
+    """Turn an open file, a buffer or a struct into a path or bytes, and return all else as is.
+
+    The caller may then close the file or reuse the buffer before the image is decoded.
+    """
     if isinstance(image, Mapping) and _is_struct(image):
         image = image["path"] if image["bytes"] is None else image["bytes"]
     if isinstance(image, io.BufferedIOBase | io.RawIOBase):
@@ -68,11 +71,12 @@ def detached(image: object) -> object:
 
 
 def _is_struct(image: object) -> bool:
+    """Recognise the dict in which Hugging Face `datasets` stores an image."""
     return isinstance(image, Mapping) and image.keys() == {"bytes", "path"}
 
 
 def _load(given: object, source: Source, options: ReadOptions) -> Sample:
-    image: Any = detached(given)
+    image: Any = snapshot_encoded(given)
     if isinstance(image, (*_ENCODED, Image.Image)):
         decoded = read_image(
             image,
@@ -115,8 +119,8 @@ def _load(given: object, source: Source, options: ReadOptions) -> Sample:
     )
 
 
-class Gathering:
-    """The samples of the next batch."""
+class BatchBuilder:
+    """Collects samples until they are enough for an efficient call to a backend."""
 
     def __init__(self) -> None:
         self.samples: list[Sample] = []
@@ -126,16 +130,16 @@ class Gathering:
         self.samples.append(sample)
         self.pixels += sample.pixel_count
 
-    def fills(self, backend: Backend) -> bool:
-        return self.pixels >= backend.batch_pixels or len(self.samples) >= _MOST_IMAGES_IN_A_BATCH
+    def is_full(self, backend: Backend) -> bool:
+        return self.pixels >= backend.batch_pixels or len(self.samples) >= _MAX_BATCH_IMAGES
 
 
 def batches(samples: Iterable[Sample], backend: Backend) -> Iterator[list[Sample]]:
-    gathering = Gathering()
+    batch = BatchBuilder()
     for sample in samples:
-        gathering.add(sample)
-        if gathering.fills(backend):
-            yield gathering.samples
-            gathering = Gathering()
-    if gathering.samples:
-        yield gathering.samples
+        batch.add(sample)
+        if batch.is_full(backend):
+            yield batch.samples
+            batch = BatchBuilder()
+    if batch.samples:
+        yield batch.samples

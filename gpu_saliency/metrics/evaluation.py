@@ -11,7 +11,7 @@ from gpu_saliency.metrics.masks import checked_ignore
 from gpu_saliency.metrics.pairing import open_maps
 from gpu_saliency.metrics.scores import ImageScores, Scores, score_image, summarize
 from gpu_saliency.metrics.scoring import ScoringOptions, score_folders
-from gpu_saliency.results.findings import Findings
+from gpu_saliency.results.result import Result
 
 _PATHS = (str, os.PathLike)
 
@@ -69,7 +69,7 @@ def evaluate(
 
 
 def _items(many: Any) -> Iterable[Any]:
-    if isinstance(many, (*_PATHS, Findings)) or getattr(many, "ndim", None) == 2:
+    if isinstance(many, (*_PATHS, Result)) or getattr(many, "ndim", None) == 2:
         raise ValueError(
             "evaluate takes many maps and masks, or two folders. "
             "For one, use evaluate([map], [mask])."
@@ -86,7 +86,7 @@ def _score_items(given: dict[str, Iterable[Any]], options: ScoringOptions) -> It
             if item is ended:
                 raise ValueError(f"There are too few {name}: they end after {index}.")
         saliency, mask, *boxes = row
-        found = boxes[0] if boxes else saliency.objects if isinstance(saliency, Findings) else None
+        found = boxes[0] if boxes else saliency.objects if isinstance(saliency, Result) else None
         try:
             yield score_image(saliency, mask, found, **options._asdict())
         except (TypeError, ValueError) as error:

@@ -18,7 +18,7 @@ from gpu_saliency.metrics.arrays import (
     sample_pixels,
 )
 from gpu_saliency.metrics.masks import as_mask, read_mask
-from gpu_saliency.results.findings import Findings
+from gpu_saliency.results.result import Result
 
 _FILES = (str, os.PathLike, bytes)
 # Lossy compression moves the channels of a grey map at most this far apart, on the scale of 255.
@@ -77,7 +77,7 @@ def load_mask(mask: Any, ignore: int | None = None) -> Mask:
 
 def as_map(saliency: Any) -> NDArray[Any]:
     """Return a checked (H, W) map of uint8, uint16, or floats in [0, 1]."""
-    if isinstance(saliency, Findings):
+    if isinstance(saliency, Result):
         if saliency.error is not None:
             raise saliency.error
         saliency = saliency.map

@@ -14,10 +14,11 @@ from gpu_saliency.core.objects import SalientObject
 from gpu_saliency.io.encoders import to_pillow
 from gpu_saliency.results import drawing, masks
 
-_CHECKER = 8
+# Sizes in pixels
+_CHECKER_SIDE = 8
 _GAP = 8
 _TITLE_HEIGHT = 22
-_TITLE_SIZE = 15
+_FONT_SIZE = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,26 +30,26 @@ class Panel:
     objects: Sequence[SalientObject] = ()
 
     def render(self, size: tuple[int, int]) -> Image.Image:
-        """Draw at the given size. Boxes come after scaling, so their lines stay sharp."""
+        """Draw at the given size. Boxes are drawn after scaling, so their lines stay sharp."""
         height, width = self.pixels.shape[:2]
         scale_x, scale_y = size[0] / width, size[1] / height
         resampling = Image.Resampling.NEAREST if scale_x >= 2 else Image.Resampling.LANCZOS
         picture = to_pillow(masks.levels(self.pixels)).resize(size, resampling)
-        picture = Image.alpha_composite(_checkers(size), picture.convert("RGBA")).convert("RGB")
+        picture = Image.alpha_composite(_checkerboard(size), picture.convert("RGBA")).convert("RGB")
         scales = np.array([scale_x, scale_y, scale_x, scale_y])
         boxes = [np.rint(scales * found.box).astype(int).tolist() for found in self.objects]
         drawing.draw_boxes(picture, boxes)
         return picture
 
-    def size_within(self, room: tuple[int, int]) -> tuple[int, int]:
+    def size_within(self, max_size: tuple[int, int]) -> tuple[int, int]:
         height, width = self.pixels.shape[:2]
-        scale = min(room[0] / width, room[1] / height)
+        scale = min(max_size[0] / width, max_size[1] / height)
         return max(1, round(width * scale)), max(1, round(height * scale))
 
 
-def _checkers(size: tuple[int, int]) -> Image.Image:
-    """Draw the usual sign of transparency."""
-    dark = (np.indices(size[::-1]) // _CHECKER).sum(axis=0) % 2
+def _checkerboard(size: tuple[int, int]) -> Image.Image:
+    """Draw the checkerboard that shows through transparent pixels."""
+    dark = (np.indices(size[::-1]) // _CHECKER_SIDE).sum(axis=0) % 2
     return Image.fromarray((245 - 25 * dark).astype(np.uint8)).convert("RGBA")
 
 
@@ -59,14 +60,14 @@ def wrap(panels: Sequence[Panel], most_columns: int) -> list[Sequence[Panel]]:
     return [panels[start : start + columns] for start in range(0, len(panels), columns)]
 
 
-def draw_sheet(rows: Sequence[Sequence[Panel]], room: tuple[int, int]) -> Image.Image:
-    """Lay out a grid in which every picture is scaled to fit the width and height of ``room``."""
-    font = ImageFont.load_default(_TITLE_SIZE)
+def draw_sheet(rows: Sequence[Sequence[Panel]], max_size: tuple[int, int]) -> Image.Image:
+    """Lay out a grid, with each picture scaled to fit a width and height of `max_size`."""
+    font = ImageFont.load_default(_FONT_SIZE)
     widths = [
-        max(max(p.size_within(room)[0], round(font.getlength(p.title))) for p in column if p)
+        max(max(p.size_within(max_size)[0], round(font.getlength(p.title))) for p in column if p)
         for column in zip_longest(*rows)
     ]
-    heights = [_TITLE_HEIGHT + max(panel.size_within(room)[1] for panel in row) for row in rows]
+    heights = [_TITLE_HEIGHT + max(panel.size_within(max_size)[1] for panel in row) for row in rows]
     lefts = list(accumulate((width + _GAP for width in widths), initial=_GAP))
     tops = list(accumulate((height + _GAP for height in heights), initial=_GAP))
     sheet = Image.new("RGB", (lefts[-1], tops[-1]), "white")
@@ -74,7 +75,7 @@ def draw_sheet(rows: Sequence[Sequence[Panel]], room: tuple[int, int]) -> Image.
     for row, top in zip(rows, tops, strict=False):
         for panel, left in zip(row, lefts, strict=False):
             draw.text((left, top), panel.title, "#333", font)
-            sheet.paste(panel.render(panel.size_within(room)), (left, top + _TITLE_HEIGHT))
+            sheet.paste(panel.render(panel.size_within(max_size)), (left, top + _TITLE_HEIGHT))
     return sheet
 
 

@@ -1,4 +1,4 @@
-"""The best window of a given shape for a thumbnail."""
+"""Chooses a crop window from a saliency map, and extracts its pixels."""
 
 import math
 import numbers
@@ -9,20 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gpu_saliency.core.arrays import UserArray, to_host
+from gpu_saliency.core import arrays
+from gpu_saliency.core.arrays import UserArray
 from gpu_saliency.core.checks import checked_number
+from gpu_saliency.core.samples import Sample
 from gpu_saliency.io.encoders import to_pillow
 from gpu_saliency.results import masks
-from gpu_saliency.results.placement import Figure, Profile, extent, window_start
+from gpu_saliency.results.placement import Profile, Silhouette, extent, window_start
 
 Box = tuple[int, int, int, int]
 Size = tuple[int, int]
 
 MAX_OUTPUT_SIDE = 16_383  # WebP's limit.
 MAX_MARGIN = 10
-_LEAST_SIDE_TO_ANALYSE = 256
-_ENOUGH_PIXELS = 2**17  # of a map, to place the largest window
-_LONGEST_STEP = 3  # between those, so that a distant bird is not missed
+_MIN_ANALYSED_SIDE = 256  # Even for a tiny crop, an image is decoded at this size or more.
+# Without a margin, a large map is subsampled towards this many pixels before a window is placed.
+_SUBSAMPLED_PIXELS = 2**17
+_MAX_STRIDE = 3  # A longer stride could skip a small subject, such as a distant bird.
 
 
 def crop_box(
@@ -30,9 +33,10 @@ def crop_box(
 ) -> Box:
     """Place a window of width / height ``aspect`` on a map's subject.
 
-    The window is the largest of its shape, or else the smallest that leaves `margin` around the
-    subject. That is the `mask`, or what reaches half of the map's peak. Both arrays are NumPy's, or
-    both CuPy's on the current device, from which only their sums by row and column are fetched.
+    Without `margin` the window is the largest that fits. With it, it is the smallest that leaves
+    that fraction of the subject's size on each side. The subject is `mask`, or else the pixels
+    above half of the map's maximum. The arrays are both NumPy's, or both CuPy's on the current
+    device, in which case only their row and column sums are downloaded.
 
     Examples
     --------
@@ -47,38 +51,64 @@ def crop_box(
         raise ValueError(f"aspect is width / height, so it is positive and finite, not {aspect}.")
     if margin is not None:
         margin = checked_number("margin", margin, float, 0, MAX_MARGIN)
-    columns, rows, figure = _measure(saliency_map, mask)
+    columns, rows, silhouette = _project(saliency_map, mask)
     height = min(len(rows.subject), len(columns.subject) / aspect)
     if margin is not None and columns.subject.any():
-        (left, right), (top, bottom) = (extent(line.subject) for line in (columns, rows))
+        (left, right), (top, bottom) = (extent(axis.subject) for axis in (columns, rows))
         height = min(height, max((right - left) / aspect, bottom - top) * (1 + 2 * margin))
     width, height = max(1, round(height * aspect)), max(1, round(height))
     x0 = window_start(columns, width, margin)
-    y0 = window_start(rows, height, margin, figure)
+    y0 = window_start(rows, height, margin, silhouette)
     return x0, y0, x0 + width, y0 + height
 
 
-def _measure(saliency_map: UserArray, mask: UserArray) -> tuple[Profile, Profile, Figure]:
-    """Sum by column and by row, in whole numbers, so that every device gives the same window."""
+def _project(saliency_map: UserArray, mask: UserArray) -> tuple[Profile, Profile, Silhouette]:
+    """Return the column profile, the row profile and the silhouette of a map.
+
+    The sums are of integers, so that every device gives the same window.
+    """
     height, width = saliency_map.shape
-    step = min(max(1, math.isqrt(height * width // _ENOUGH_PIXELS)), _LONGEST_STEP)
-    step = step if mask is None else 1
-    grey = masks.levels(saliency_map[::step, ::step])
-    half = grey.max() // 2
+    stride = min(max(1, math.isqrt(height * width // _SUBSAMPLED_PIXELS)), _MAX_STRIDE)
+    stride = stride if mask is None else 1
+    grey = masks.levels(saliency_map[::stride, ::stride])
+    half_max = grey.max() // 2
     squares = np.square(grey.astype(np.uint16))
-    cores = np.square((squares >> 8) + 1) * (grey > half if mask is None else mask)
-    outline = np.minimum(grey, half) * (grey > half // 2)
-    columns = [plane.sum(axis=0, dtype=np.uint32) for plane in (squares, cores)]
-    weights = (columns[1] // (columns[1].max() // 255 + 1)).astype(np.uint16)
-    planes = squares, cores, outline, outline * weights
+    fourth_powers = np.square((squares >> 8) + 1) * (grey > half_max if mask is None else mask)
+    # A pixel covers the silhouette fully from half of the maximum, and not at all under a quarter.
+    coverage = np.minimum(grey, half_max) * (grey > half_max // 2)
+    columns = [plane.sum(axis=0, dtype=np.uint32) for plane in (squares, fourth_powers)]
+    column_weights = (columns[1] // (columns[1].max() // 255 + 1)).astype(np.uint16)
+    planes = squares, fourth_powers, coverage, coverage * column_weights
     rows = [plane.sum(axis=1, dtype=np.uint32) for plane in planes]
 
-    sums = to_host(np.concatenate([*columns, *rows, half.astype(np.uint32).reshape(1)]))
-    by_column, by_row, [full] = np.split(sums.astype(float), [2 * grey.shape[1], -1])
-    by_column = by_column.reshape(2, -1).repeat(step, axis=1)[:, :width]
-    salience, subject, widths, trunk = by_row.reshape(4, -1).repeat(step, axis=1)[:, :height]
-    figure = Figure(widths * step / max(full, 1), trunk)
-    return Profile(*by_column), Profile(salience, subject), figure
+    # One array means one download from a GPU.
+    sums = arrays.to_host(np.concatenate([*columns, *rows, half_max.astype(np.uint32).reshape(1)]))
+    by_column, by_row, [full_coverage] = np.split(sums.astype(float), [2 * grey.shape[1], -1])
+    by_column = by_column.reshape(2, -1).repeat(stride, axis=1)[:, :width]
+    saliency, subject, widths, body = by_row.reshape(4, -1).repeat(stride, axis=1)[:, :height]
+    silhouette = Silhouette(widths * stride / max(full_coverage, 1), body)
+    return Profile(*by_column), Profile(saliency, subject), silhouette
+
+
+def extract_window(sample: Sample, box: Box, size: Size | None) -> UserArray:
+    """Copy a window, resized to `size` if given, in the input's layout, library and device."""
+    x0, y0, x1, y1 = box
+    if size is None:
+        window = sample.output_pixels[y0:y1, x0:x1]
+    else:  # Convert to 8 bits before cropping, since the scale depends on the whole image.
+        window = resized(host_output(sample)[y0:y1, x0:x1], size)
+    window = in_input_layout(sample, window) if sample.has_channel_axis else window[..., 0]
+    return arrays.like(arrays.copy(window, "C"), sample.template)
+
+
+def host_output(sample: Sample) -> NDArray[np.uint8]:
+    """Return the 8-bit pixels that cutouts and crops are made of, at the input's own brightness."""
+    return arrays.to_uint8(arrays.to_host(sample.output_pixels), keep_brightness=True)
+
+
+def in_input_layout(sample: Sample, pixels: UserArray) -> UserArray:
+    """Move the channels of (H, W, C) pixels to the front if the input had them there."""
+    return pixels.swapaxes(0, 2).swapaxes(1, 2) if sample.channels_first else pixels
 
 
 def output_size(aspect: float | Fraction, longer: int) -> Size:
@@ -88,8 +118,8 @@ def output_size(aspect: float | Fraction, longer: int) -> Size:
 
 
 def size_to_read(sizes: Sequence[Size]) -> Size:
-    """Return the least width and height of an image whose largest windows fill these sizes."""
-    width, height = (max(_LEAST_SIDE_TO_ANALYSE, *sides) for sides in zip(*sizes, strict=True))
+    """Return the smallest size to decode an image at, so that no crop of `sizes` is enlarged."""
+    width, height = (max(_MIN_ANALYSED_SIDE, *sides) for sides in zip(*sizes, strict=True))
     return width, height
 
 

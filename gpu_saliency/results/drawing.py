@@ -1,4 +1,4 @@
-"""Pictures made from an image and its map, on the host.
+"""Heat-map overlays and bounding boxes, drawn on the CPU with Pillow.
 
 Images are (H, W, C) uint8 with 1 to 4 channels. Maps are (H, W), uint8 or float32 in [0, 1].
 """
@@ -19,7 +19,7 @@ Pixels = NDArray[np.uint8]
 BEST_COLOR = (0, 255, 140)
 OTHER_COLOR = (90, 200, 255)
 
-# Lightness rises along the ramp, so it also reads in grey and to colour-blind eyes.
+# The colour map's lightness rises steadily, so it can be read in grey and by colour-blind people.
 _HEAT_STOPS = np.array([(0, 0, 20), (70, 15, 110), (190, 50, 85), (250, 140, 15), (255, 250, 170)])
 _HEAT = np.stack(
     [np.interp(np.arange(256), np.linspace(0, 255, 5), stops) for stops in _HEAT_STOPS.T], axis=1
@@ -62,13 +62,13 @@ def flatten(image: Pixels) -> Image.Image:
         return picture  # Pillow pads RGB to 4 bytes, so this is already a copy.
     if picture.mode == "L":
         return picture.convert("RGB")
-    ground = Image.new("RGB", picture.size, (224, 224, 224))
-    ground.paste(picture.convert("RGB"), mask=picture.getchannel("A"))
-    return ground
+    canvas = Image.new("RGB", picture.size, (224, 224, 224))
+    canvas.paste(picture.convert("RGB"), mask=picture.getchannel("A"))
+    return canvas
 
 
 def draw_boxes(picture: Image.Image, boxes: Sequence[tuple[int, int, int, int]]) -> None:
-    """Draw just inside each half-open box, with a dark lining that shows on any ground."""
+    """Draw just inside each half-open box, with a dark inner line that shows on any background."""
     draw = ImageDraw.Draw(picture)
     stroke = max(2 if min(picture.size) >= 100 else 1, round(max(picture.size) / 200))
     for rank, (x0, y0, x1, y1) in reversed(list(enumerate(boxes))):

@@ -1,4 +1,4 @@
-"""A finished map's masks and objects, found wherever the map is."""
+"""Masks and objects of a finished saliency map, computed on the device that holds the map."""
 
 import functools
 import numbers
@@ -18,16 +18,16 @@ from gpu_saliency.core.objects import Component, SalientObject, as_objects
 
 __all__ = ["levels", "mask", "object_mask", "objects_in"]
 
-_USUAL_RULE = MaskRule()
+_DEFAULT_RULE = MaskRule()
 
 
 def mask(
     saliency_map: UserArray,
     threshold: float | None = None,
     backend: str = "auto",
-    rule: MaskRule = _USUAL_RULE,
+    rule: MaskRule = _DEFAULT_RULE,
 ) -> UserArray:
-    """Do as `Result.mask`. `backend` names the one that made the map.
+    """Threshold a map, as `Result.mask` describes. `backend` names the one that made the map.
 
     Examples
     --------
@@ -35,24 +35,28 @@ def mask(
     array([[False, False,  True,  True]])
     """
     _check_threshold(threshold)
-    with _opened(saliency_map, backend) as (chosen, maps):
+    with _on_backend(saliency_map, backend) as (chosen, maps):
         if threshold is None:
             flat = chosen.draw_masks(maps, rule, None)
         else:
-            flat = _reaches(maps.values, threshold)
+            flat = _apply_threshold(maps.values, threshold)
         return arrays.like(maps.planes(flat)[0], saliency_map)
 
 
 def objects_in(saliency_map: UserArray, backend: str, rule: MaskRule) -> tuple[SalientObject, ...]:
-    with _opened(saliency_map, backend) as (chosen, maps):
+    with _on_backend(saliency_map, backend) as (chosen, maps):
         return as_objects(_components(chosen, maps, rule))
 
 
 def object_mask(
     saliency_map: UserArray, found: SalientObject, backend: str, rule: MaskRule
 ) -> UserArray:
-    """Mark the components that an object was made of. If the map has none such, mark its box."""
-    with _opened(saliency_map, backend) as (chosen, maps):
+    """Return the mask of the connected components that make up an object.
+
+    An object may match no components, as after an edit to the map. It then gets all of the mask
+    that lies inside its box.
+    """
+    with _on_backend(saliency_map, backend) as (chosen, maps):
         ranks = {(one.area, *one.box): one.ranks for one in _components(chosen, maps, rule)}
         [marked] = maps.planes(chosen.draw_masks(maps, rule, ranks.get((found.area, *found.box))))
         x0, y0, x1, y1 = found.box
@@ -66,8 +70,11 @@ def _components(backend: Backend, maps: Maps, rule: MaskRule) -> list[Component]
 
 
 @contextmanager
-def _opened(saliency_map: UserArray, name: str) -> Iterator[tuple[Backend, Maps]]:
-    """Give a map, which a caller may have edited or replaced, to a backend that is beside it."""
+def _on_backend(saliency_map: UserArray, name: str) -> Iterator[tuple[Backend, Maps]]:
+    """Yield a backend on the map's device, and the map as that backend's batch of one.
+
+    `name` is only a preference, since a caller may have replaced the map by one on another device.
+    """
     device = arrays.device_index(saliency_map)
     if device is not None and name.startswith("cuda"):
         backend = get_backend(f"cuda:{device}")
@@ -100,10 +107,10 @@ def _check_threshold(threshold: object) -> None:
         )
 
 
-def _reaches(values: UserArray, threshold: float) -> UserArray:
+def _apply_threshold(values: UserArray, threshold: float) -> UserArray:
     if threshold == 0:
         return values > 0
     if values.dtype == np.uint8:
-        # The margin keeps level k inside a threshold of k / 255, however that was rounded.
+        # The tolerance lets the value k pass a threshold of k / 255, however that was rounded.
         return values >= max(1, int(np.ceil(threshold * 255 - 1e-4)))
     return values >= np.float32(threshold)

@@ -11,14 +11,14 @@ plt = require("matplotlib.pyplot", "plot")
 
 _PANEL_INCHES = 3.0
 _TITLE_INCHES = 0.35
-_LONGEST_LABEL = 28
+_MAX_LABEL_LENGTH = 28
 
 
 class Figure(plt.Figure):  # type: ignore[misc,name-defined]
     """A figure that a notebook shows once, whether or not it is the cell's value."""
 
     def _repr_html_(self) -> Any:
-        # IPython is showing this figure now, and would show every open one again after the cell.
+        # IPython is displaying this figure. If it stayed open, it would show again after the cell.
         if "inline" in plt.get_backend():
             plt.close(self)
         return super()._repr_html_()
@@ -63,5 +63,6 @@ def _draw_panel(axes: Any, panel: Panel) -> None:
 
 
 def _label(name: str) -> str:
+    """Escape control characters, and keep only the end of a long name."""
     text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
-    return text if len(text) <= _LONGEST_LABEL else "..." + text[3 - _LONGEST_LABEL :]
+    return text if len(text) <= _MAX_LABEL_LENGTH else "..." + text[3 - _MAX_LABEL_LENGTH :]

@@ -1,7 +1,9 @@
 """Cutouts: the pixels inside a mask, with a hard edge or a soft one.
 
-Near the edge, a pixel is taken as a mixture of the subject's and the ground's local colours. Where
-those two are hard to tell apart, or neither explains the pixel, the mask decides.
+A soft edge comes from alpha matting. Near the mask's edge, each pixel is modelled as a mixture of
+the local subject and background colours, and projecting it on the axis between them gives an alpha.
+That is averaged with the blurred mask by inverse variance, so the mask decides wherever the two
+colours are hard to tell apart, or no mixture of them explains the pixel.
 """
 
 from typing import NamedTuple
@@ -18,34 +20,36 @@ from gpu_saliency.results.drawing import Pixels
 Mask = NDArray[np.bool_]
 Color = str | tuple[int, int, int]
 
-# How much a pixel says about its side's colour: on the edge, beside it, and beyond the band.
-_TRUST = np.array([0.003, 0.05, 1], np.float32)
-_NOISE = 6  # the variance of a channel that looks flat
-_ROUNDING = 0.03  # the share of the variance that is assumed in every direction
-_MASK_VARIANCE = 0.25  # of a pixel's opacity, on the mask's edge
-_MISS_WEIGHT = 0.5
-_TEXTURE_DEVIATIONS, _MOST_TEXTURE = 0.8, 0.35
-_SNAP = 0.02  # An opacity this near to 0 or 1 is noise.
-_TRANSLUCENT = 0.9
-_PIXELS_AT_ONCE = 2**14  # They stay in the processor's cache.
-_PAIRS = np.triu_indices(3)
-_WORD = np.dtype("<u4")  # an RGBA pixel
+# A pixel's weight in the local colours, by its cell: on the edge, next to it, or outside the band.
+_SAMPLE_WEIGHTS = np.array([0.003, 0.05, 1], np.float32)
+# A colour covariance is regularised: its diagonal gains a constant and a fraction of its trace.
+_NOISE_VARIANCE, _TRACE_FRACTION = 6, 0.03
+_MASK_VARIANCE = 0.25  # of the mask as an estimate of alpha, on the edge itself
+_RESIDUAL_WEIGHT = 0.5  # A pixel that no mixture explains adds this much of its error as variance.
+# A colour within this many standard deviations of its side's mean is texture, and not a mixture.
+_TEXTURE_DEVIATIONS = 0.8
+_MAX_TEXTURE = 0.35  # Texture covers at most this much of the axis from either end.
+_ALPHA_SNAP = 0.02  # An alpha this close to 0 or 1 is noise, and is rounded to it.
+_TRANSLUCENT = 0.9  # An input's pixel is translucent below this fraction of the subject's opacity.
+_CHUNK_PIXELS = 2**14  # Edge pixels are unmixed in chunks that fit the processor's cache.
+_PAIRS = np.triu_indices(3)  # the six distinct entries of a symmetric 3x3 matrix
+_WORD = np.dtype("<u4")  # an RGBA pixel as one integer, which is faster to move than four bytes
 
 
-class _Sides(NamedTuple):
-    """What is known of the two sides of the edge. Each field has 3 rows or 1."""
+class _ColorModel(NamedTuple):
+    """The local colours on both sides of the edge. The first three fields are RGB vectors."""
 
-    ground: Floats
-    contrast: Floats  # the subject's colour minus the ground's
-    axis: Floats  # Along it, the ground is at 0 and the subject at 1.
-    low: Floats  # how far along the axis the ground's own texture reaches
-    high: Floats  # and where the subject's begins
-    variance: Floats  # of a place on the axis
-    doubt: Floats  # the variance of the mask's opacity
-    has_ground: Floats  # 0 where all beyond the mask is transparent already
+    background: Floats  # its mean colour
+    contrast: Floats  # the subject's mean colour minus the background's
+    axis: Floats  # Projected on this, the background's mean is at 0 and the subject's at 1.
+    low: Floats  # A projection below this is pure background.
+    high: Floats  # A projection above this is pure subject.
+    color_variance: Floats  # of alpha as estimated from a projection
+    mask_variance: Floats  # of alpha as estimated from the mask
+    has_background: Floats  # 0 where everything nearby outside the mask is already transparent
 
     @classmethod
-    def of(cls, rows: Floats) -> "_Sides":
+    def from_rows(cls, rows: Floats) -> "_ColorModel":
         return cls(rows[:3], rows[3:6], rows[6:9], *rows[9:])
 
 
@@ -57,12 +61,12 @@ def hard_cutout(image: Pixels, mask: Mask) -> Pixels:
     >>> hard_cutout(np.full((1, 2, 1), 9, np.uint8), np.array([[False, True]])).tolist()
     [[[0, 0, 0, 0], [9, 9, 9, 255]]]
     """
-    image, keep = _in_color(image), mask.ravel()
+    image, keep = _to_color(image), mask.ravel()
     words = np.zeros(mask.size, _WORD)
     if image.shape[2] == 4:
         np.copyto(words, image.view(_WORD).ravel(), where=keep & (image[..., 3].ravel() > 0))
     else:
-        # Words read 3 bytes apart end in the next pixel's red, which an opaque alpha overwrites.
+        # Read each RGB pixel as 4 bytes. The fourth is the next pixel's red: overwrite it with 255.
         overlapping = np.ndarray(mask.size - 1, _WORD, image, strides=(3,))
         np.bitwise_or(overlapping, np.uint32(0xFF000000), out=words[:-1], where=keep[:-1])
         words[-1:].view(np.uint8)[:] = np.append(image[-1, -1], np.uint8(255)) * keep[-1]
@@ -70,7 +74,7 @@ def hard_cutout(image: Pixels, mask: Mask) -> Pixels:
 
 
 def soft_cutout(image: Pixels, mask: Mask) -> Pixels:
-    """Do as `hard_cutout`, but with a soft edge that has none of the ground's colour.
+    """Return an RGBA cutout with a soft edge, from which the background's colour is removed.
 
     Examples
     --------
@@ -79,21 +83,22 @@ def soft_cutout(image: Pixels, mask: Mask) -> Pixels:
     >>> soft_cutout(image, image[..., 0] > 0)[0, 19:22].tolist()
     [[200, 0, 0, 255], [197, 3, 0, 131], [0, 0, 0, 0]]
     """
-    image = _in_color(image)
+    image = _to_color(image)
     if image.shape[2] == 4:
         mask = _with_translucent_parts(mask, image[..., 3])
     mask = np.ascontiguousarray(mask)
     cutout, band = hard_cutout(image, mask), Band(mask)
     if not band.cells.size:
         return cutout
-    words, sides = cutout.view(_WORD).ravel(), _measure_sides(image, mask, band)
-    count = max(1, _PIXELS_AT_ONCE // band.side**2)
+    words, models = cutout.view(_WORD).ravel(), _fit_color_models(image, mask, band)
+    count = max(1, _CHUNK_PIXELS // band.side**2)
     for start in range(0, band.cells.size, count):
         part = slice(start, start + count)
         around = band.pixels(band.cells[part], np.arange(-1, band.side + 1))
         inside = around[1:-1, 1:-1]
-        unmixed = _unmix(_planes(image, inside), mask.take(around), band.spread(sides, part))
-        # A cell at the image's end repeats a pixel. Going backwards writes the true one last.
+        model = _ColorModel.from_rows(band.interpolate(models, part))
+        unmixed = _unmix(_planes(image, inside), mask.take(around), model)
+        # A partial cell repeats its last pixel's index. In reverse, the real pixel is written last.
         words.put(inside[::-1, ::-1], unmixed[::-1, ::-1])
     return cutout
 
@@ -105,24 +110,24 @@ def trimmed(cutout: Pixels) -> Pixels:
     return cutout[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] if rows.size else cutout
 
 
-def laid_on(cutout: Pixels, color: Color) -> Pixels:
-    """Return a cutout as RGB, over a colour."""
+def composite(cutout: Pixels, color: Color) -> Pixels:
+    """Composite an RGBA cutout over a colour, and return RGB."""
     levels: tuple[int, ...]
     if isinstance(color, str):
         levels = ImageColor.getrgb(color)
     elif isinstance(color, tuple | list | np.ndarray):
-        levels = tuple(checked_number("A level of background", v, int, 0, 255) for v in color)
+        levels = tuple(checked_number("Each channel of background", v, int, 0, 255) for v in color)
     else:
         raise TypeError(f"background is a colour's name or (red, green, blue), not {color!r}.")
     if len(levels) != 3:
-        raise ValueError(f"background is an opaque colour, with three levels, not {color!r}.")
+        raise ValueError(f"background is an opaque colour, with three channels, not {color!r}.")
     picture = to_pillow(cutout)
-    ground = Image.new("RGB", picture.size, levels)
-    ground.paste(picture, mask=picture)
-    return np.array(ground)
+    canvas = Image.new("RGB", picture.size, levels)
+    canvas.paste(picture, mask=picture)
+    return np.array(canvas)
 
 
-def _in_color(image: Pixels) -> Pixels:
+def _to_color(image: Pixels) -> Pixels:
     """Return contiguous RGB or RGBA."""
     if (channels := image.shape[2]) > 2:
         return np.ascontiguousarray(image)
@@ -130,63 +135,64 @@ def _in_color(image: Pixels) -> Pixels:
 
 
 def _with_translucent_parts(mask: Mask, opacity: Pixels) -> Mask:
-    """Add the image's own soft rims, glows and shadows, where they touch the subject."""
+    """Add to the mask the input's translucent pixels that connect to it, such as a shadow."""
     visible = opacity > 0
     faint = visible & (opacity < _TRANSLUCENT * (opacity * mask).max())
     if faint.any():
         from scipy import ndimage
 
-        parts, count = ndimage.label(faint | mask, np.ones((3, 3)))
+        labels, count = ndimage.label(faint | mask, np.ones((3, 3)))
         touches = np.zeros(count + 1, bool)
-        touches[parts[mask]] = True
-        mask = touches[parts]
+        touches[labels[mask]] = True
+        mask = touches[labels]
     return mask & visible
 
 
 def _planes(image: Pixels, indices: Indices) -> Floats:
-    """Fetch pixels as (4, *indices.shape) floats."""
+    """Return the pixels at flat indices as RGBA floats, of shape (4, *indices.shape)."""
     pixels = image.reshape(-1, image.shape[2]).take(indices, axis=0)
     planes = np.full((4, *indices.shape), 255, np.float32)
     planes[: image.shape[2]] = np.moveaxis(pixels, -1, 0)
     return planes
 
 
-def _measure_sides(image: Pixels, mask: Mask, band: Band) -> Floats:
-    """Return the rows of `_Sides` for each corner of the band."""
-    step = max(1, band.side // 3)
+def _fit_color_models(image: Pixels, mask: Mask, band: Band) -> Floats:
+    """Return the fields of a `_ColorModel` as rows, with a column for each corner of the band."""
+    step = max(1, band.side // 3)  # About 3x3 pixels are sampled in each cell.
     indices = band.pixels(band.sampled, np.arange(step // 2, band.side, step))
     indices = indices.reshape(-1, band.sampled.size)
-    planes, marked = _planes(image, indices), mask.take(indices)
-    colors, trust = planes[:3] - 128, (planes[3] > 0) * _TRUST[band.depths()]
+    planes, in_mask = _planes(image, indices), mask.take(indices)
+    colors = planes[:3] - 128  # Centring keeps the second moments accurate in float32.
+    weights = (planes[3] > 0) * _SAMPLE_WEIGHTS[band.edge_distances()]
     powers = np.concatenate([np.ones_like(colors[:1]), colors, _pair_products(colors)])
-    sums = np.einsum("spn,kpn->skn", np.stack([trust * marked, trust * ~marked]), powers)
-    sums = band.gather(sums.reshape(-1, band.sampled.size)).reshape(2, len(powers), -1)
+    sums = np.einsum("spn,kpn->skn", np.stack([weights * in_mask, weights * ~in_mask]), powers)
+    sums = band.pool(sums.reshape(-1, band.sampled.size)).reshape(2, len(powers), -1)
 
-    # The subject's statistics come first, then the ground's.
-    weights, moments = sums[:, 0], sums / np.maximum(sums[:, :1], 1e-12)
+    # On the first axis, 0 is the subject and 1 the background.
+    totals, moments = sums[:, 0], sums / np.maximum(sums[:, :1], 1e-12)
     means = moments[:, 1:4]
     covariances = moments[:, 4:] - np.stack([_pair_products(mean) for mean in means])
     contrast = means[0] - means[1]
-    # Fisher's direction ignores what both sides vary in, such as light and shade.
-    axis = _solve(covariances.mean(axis=0), contrast)
+    # Fisher's linear discriminant ignores directions in which both sides vary, such as shading.
+    axis = _solve_regularised(covariances.mean(axis=0), contrast)
     separation = np.maximum((axis * contrast).sum(axis=0), 1e-3)
     axis /= separation
     twice_off_diagonal = np.where(np.equal(*_PAIRS), 1, 2).astype(np.float32)[:, None]
     variances = (covariances * _pair_products(axis) * twice_off_diagonal).sum(axis=1)
-    textures = np.minimum(_TEXTURE_DEVIATIONS * np.sqrt(np.abs(variances)), _MOST_TEXTURE)
-    doubt = _MASK_VARIANCE * band.closeness() * (weights > 0).all(axis=0)
-    singles = [textures[1], 1 - textures[0], 1 / separation, doubt, weights[1] > 0]
-    return np.vstack([means[1] + 128, contrast, axis, *singles], dtype=np.float32)
+    textures = np.minimum(_TEXTURE_DEVIATIONS * np.sqrt(np.abs(variances)), _MAX_TEXTURE)
+    mask_variance = _MASK_VARIANCE * band.closeness() * (totals > 0).all(axis=0)
+    scalars = [textures[1], 1 - textures[0], 1 / separation, mask_variance, totals[1] > 0]
+    return np.vstack([means[1] + 128, contrast, axis, *scalars], dtype=np.float32)
 
 
 def _pair_products(vectors: Floats) -> Floats:
     return vectors[_PAIRS[0]] * vectors[_PAIRS[1]]
 
 
-def _solve(covariance: Floats, target: Floats) -> Floats:
-    """Solve symmetric 3x3 systems by Cramer's rule all at once, in float32."""
+def _solve_regularised(covariance: Floats, target: Floats) -> Floats:
+    """Solve many symmetric 3x3 systems, given by their six entries, by Cramer's rule."""
     a, b, c, d, e, f = covariance
-    floor = _NOISE + _ROUNDING * (a + d + f)
+    floor = _NOISE_VARIANCE + _TRACE_FRACTION * (a + d + f)
     a, d, f = a + floor, d + floor, f + floor
     xy, xz, yz = c * e - b * f, b * e - c * d, b * c - a * e
     adjugate = np.array([[d * f - e * e, xy, xz], [xy, a * f - c * c, yz], [xz, yz, a * d - b * b]])
@@ -194,26 +200,30 @@ def _solve(covariance: Floats, target: Floats) -> Floats:
     return solution
 
 
-def _unmix(planes: Floats, marks: Mask, rows: Floats) -> NDArray[np.uint32]:
-    """Return the cells' pixels as words. `marks` is the mask, with a rim of one pixel."""
-    sides, marked, counts = _Sides.of(rows), marks[1:-1, 1:-1], marks.view(np.uint8)
+def _unmix(planes: Floats, padded_mask: Mask, model: _ColorModel) -> NDArray[np.uint32]:
+    """Return the subject's colour and alpha at each pixel, packed as RGBA words.
+
+    `padded_mask` extends one pixel beyond each cell, for a 3x3 binomial blur.
+    """
+    in_mask, counts = padded_mask[1:-1, 1:-1], padded_mask.view(np.uint8)
     counts = counts[:-2] + 2 * counts[1:-1] + counts[2:]
-    by_mask = (counts[:, :-2] + 2 * counts[:, 1:-1] + counts[:, 2:]) * np.float32(1 / 16)
+    mask_alpha = (counts[:, :-2] + 2 * counts[:, 1:-1] + counts[:, 2:]) * np.float32(1 / 16)
 
-    offset = planes[:3] - sides.ground
-    place = _dot(offset, sides.axis)
-    by_color = np.clip((place - sides.low) / (sides.high - sides.low), 0, 1)
-    residue = offset - np.clip(place, 0, 1) * sides.contrast
-    miss = _dot(residue, residue) / (_dot(sides.contrast, sides.contrast) + 1)
-    miss *= ~marked | (place < 1)  # A dark wire on a red lamp is no less the lamp for its colour.
-    gain = sides.doubt / (sides.doubt + sides.variance + _MISS_WEIGHT * miss)
-    alpha = by_mask + gain * (by_color - by_mask)
-    alpha = np.clip((alpha - _SNAP) / (1 - 2 * _SNAP), 0, 1)
-    np.copyto(alpha, marked, where=sides.has_ground == 0)
+    offset = planes[:3] - model.background
+    projection = _dot(offset, model.axis)
+    color_alpha = np.clip((projection - model.low) / (model.high - model.low), 0, 1)
+    residual = offset - np.clip(projection, 0, 1) * model.contrast
+    error = _dot(residual, residual) / (_dot(model.contrast, model.contrast) + 1)
+    # A masked pixel that projects beyond the subject's colour is subject, however odd its colour.
+    error *= ~in_mask | (projection < 1)
+    total_variance = model.mask_variance + model.color_variance + _RESIDUAL_WEIGHT * error
+    alpha = mask_alpha + model.mask_variance / total_variance * (color_alpha - mask_alpha)
+    alpha = np.clip((alpha - _ALPHA_SNAP) / (1 - 2 * _ALPHA_SNAP), 0, 1)
+    np.copyto(alpha, in_mask, where=model.has_background == 0)
 
-    # What the mixture leaves unexplained is shared between the two sides, by least squares.
+    # Find the least change to the two local colours that makes their mixture equal the pixel.
     share = alpha / (alpha * alpha + (1 - alpha) ** 2)
-    colors = sides.ground + sides.contrast * (1 - share * alpha) + share * offset
+    colors = model.background + model.contrast * (1 - share * alpha) + share * offset
     np.clip(colors, 0, 255, out=planes[:3])
     planes[3] *= alpha
     red, green, blue, opacity = (planes + 0.5).astype(np.int32).view(np.uint32)

@@ -1,129 +1,148 @@
-"""Where a window starts along one axis of a map."""
+"""Places a crop window of a given length along one axis of a saliency map.
+
+It works on the map's projections: its sums over each column, or over each row.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Line = NDArray[np.float64]
+Projection = NDArray[np.float64]
 
-# Shares of the window's length
-_HEADROOM = 0.01
-_REACH_TO_TIP, _REACH_OVER_TIP = 0.5, 0.04  # how far it rises for a top that is no head
-_HEAD_WIDTHS = 0.22, 0.85  # A narrower top is a mast or a tail. A wider one is a close-up.
-_FOREHEAD = 0.4  # what a close-up gives up, above the eyes
-_GAP = 0.1  # Parts that are further apart are separate subjects.
-# Shares of the subject's widest row
-_TIP = 0.13
-_HEAD_ON_BODY = 0.65
+# The constants in this group are fractions of the window's length.
+_HEADROOM = 0.01  # left free beyond the subject's end
+_MAX_RAISE = 0.5  # A window moves up this far at most for a subject's top that is not a head.
+_MAX_THIN_TOP = 0.04  # Thin parts above the body, such as ears, are kept if shorter than this.
+# A top of this mean width is a head. A narrower one is a mast or a tail, and a wider a close-up.
+_MIN_HEAD_WIDTH, _MAX_HEAD_WIDTH = 0.22, 0.85
+_CLOSE_UP_CUT = 0.4  # In a close-up, at most this is cut from the top, so that the eyes stay in.
+_MAX_GAP = 0.1  # Salient stretches that are further apart than this are separate subjects.
 
-_USUAL_PLACE, _PLACE_SPREAD = 0.55, 0.2  # how far down a picture photographers put a subject
-_TRIM = 0.002  # of the subject, at each end
-_SLACK = 0.03  # the share of its score that a window gives up in order to centre a wide subject
-_MINOR_PART = 0.1  # of the heaviest part
+# These two are fractions of the body's widest row.
+_THIN_ROW = 0.13  # A row that is no wider than this lies above the body.
+_MAX_HEAD_TO_BODY = 0.65  # A head is narrower than this.
+
+# A Gaussian prior on a subject's vertical position, as a fraction of the height from the top.
+_PRIOR_MEAN, _PRIOR_STD = 0.55, 0.2
+_TAIL_FRACTION = 0.002  # of the subject's weight, ignored at each end by `_trimmed_extent`
+_SCORE_TOLERANCE = 0.03  # A window gives up this fraction of its score to centre a wide subject.
+_MINOR_SUBJECT = 0.1  # A subject with less than this fraction of the heaviest's weight is ignored.
 
 
 class Profile(NamedTuple):
     """Sums over each column of a map, or over each row."""
 
-    salience: Line  # of the levels squared
-    subject: Line  # of their fourth powers, which leaves little of a shadow, inside the subject
+    saliency: Projection  # of the squared saliency
+    # Of the fourth power, inside the subject only. The power suppresses faint parts like shadows.
+    subject: Projection
 
 
-class Figure(NamedTuple):
-    """A subject's outline by row, in which faint parts count in full, since faces often are."""
+class Silhouette(NamedTuple):
+    """The subject's width in each row. Faint pixels count in full, since faces are often faint."""
 
-    widths: Line  # in pixels
-    trunk: Line  # those pixels again, each by how much of the subject its column holds
+    widths: Projection  # in pixels
+    # The same, with each pixel weighted by its column's part of the subject, so limbs count little.
+    body: Projection
 
 
 def window_start(
-    profile: Profile, length: int, margin: float | None, figure: Figure | None = None
+    profile: Profile, length: int, margin: float | None, silhouette: Silhouette | None = None
 ) -> int:
-    """Place a window. With a margin, it keeps the subject's thinnest tips too, if it can.
+    """Return the first column or row of the window.
 
-    A figure says that the axis runs down the picture, so that a head may come first.
+    With a margin, the window also keeps the subject's thin extremities if they fit. Give
+    `silhouette` for the vertical axis, where the window favours the subject's top.
     """
     side = len(profile.subject)
     if length == side or not profile.subject.any():
         return (side - length) // 2
-    scores = _scores(profile, length, upright=figure is not None)
+    scores = _window_scores(profile, length, vertical=silhouette is not None)
     best = int(np.argmax(scores))
-    subject = _parts_near(profile.subject, best, length)
+    subject = _main_subjects(profile.subject, best, length)
     centre = float(subject @ (np.arange(side) + 0.5) / subject.sum())
     first, last = extent(profile.subject)
     if margin is None or last - first > length:
-        first, last = _bulk(subject)
+        first, last = _trimmed_extent(subject)
     if (spare := length - (last - first)) >= 0:
-        free = min(spare / 2, _HEADROOM * length if margin is None else margin * (last - first))
-        start = np.clip(centre - length / 2, last + free - length, first - free)
-        if figure and figure.trunk[max(0, round(start))] > _TIP * figure.trunk.max():
-            # A faint head may stand above what counts as the subject.
-            start = max(_raised(figure, max(0, round(start)), length), last - length)
-    elif figure:
-        start = _raised(figure, best, length)
-    else:
-        good = np.flatnonzero(scores >= (1 - _SLACK) * scores[best])
+        # The subject fits. Centre the window on its centroid, but keep both of its ends inside.
+        padding = min(spare / 2, _HEADROOM * length if margin is None else margin * (last - first))
+        start = np.clip(centre - length / 2, last + padding - length, first - padding)
+        top = max(0, round(start))
+        if silhouette and silhouette.body[top] > _THIN_ROW * silhouette.body.max():
+            # The window's top edge cuts the silhouette, as when a faint head is above the subject.
+            start = max(_raise_to_top(silhouette, top, length), last - length)
+    elif silhouette:  # The subject is too tall.
+        start = _raise_to_top(silhouette, best, length)
+    else:  # The subject is too wide. Take the best centred of the windows that score near the best.
+        good = np.flatnonzero(scores >= (1 - _SCORE_TOLERANCE) * scores[best])
         start = np.clip(good[np.argmin(np.abs(good + length / 2 - centre))], first, last - length)
     return int(np.clip(round(start), 0, side - length))
 
 
-def extent(line: Line) -> tuple[int, int]:
-    """Return the ends of the subject, with its thinnest tips but without distant specks."""
-    filled = np.flatnonzero(_parts_near(line, 0, len(line)))
+def extent(projection: Projection) -> tuple[int, int]:
+    """Return the subject's half-open range, with its thin extremities but no distant specks."""
+    filled = np.flatnonzero(_main_subjects(projection, 0, len(projection)))
     return int(filled[0]), int(filled[-1]) + 1
 
 
-def _scores(profile: Profile, length: int, *, upright: bool) -> Line:
-    """Rate each start by the saliency that its window holds."""
-    if upright:
-        places = (np.arange(len(profile.salience)) + 0.5) / len(profile.salience)
-        framing = np.exp(-0.5 * ((places - _USUAL_PLACE) / _PLACE_SPREAD) ** 2)
-        return _shares(profile.salience * framing, length)
-    rim = length // 6  # The middle counts twice, so that what stays is not cut by the sides.
-    middle = _shares(profile.salience, length - 2 * rim)
-    return _shares(profile.salience, length) + middle[rim : len(middle) - rim]
+def _window_scores(profile: Profile, length: int, *, vertical: bool) -> Projection:
+    """Score each possible start by the saliency inside its window."""
+    if vertical:
+        positions = (np.arange(len(profile.saliency)) + 0.5) / len(profile.saliency)
+        prior = np.exp(-0.5 * ((positions - _PRIOR_MEAN) / _PRIOR_STD) ** 2)
+        return _window_fractions(profile.saliency * prior, length)
+    # The middle two thirds count twice, which keeps salient parts away from the window's sides.
+    inset = length // 6
+    middle = _window_fractions(profile.saliency, length - 2 * inset)
+    return _window_fractions(profile.saliency, length) + middle[inset : len(middle) - inset]
 
 
-def _raised(figure: Figure, start: int, length: int) -> float:
-    """Raise a window to the subject's top if that is near, or has the size of a head."""
-    widths, trunk = figure
-    tip = _last_row(trunk[: start + 1] <= _TIP * trunk.max())
-    top = slice(tip, tip + length // 2 + 1)
-    width = widths[top].mean() / length
-    if width > _HEAD_WIDTHS[1] and 2 * length < len(trunk):
-        # In a tall picture, that is one face and not a row of them.
-        return min(start, tip + _FOREHEAD * length)
-    is_head = width > _HEAD_WIDTHS[0] and trunk[top].mean() < _HEAD_ON_BODY * trunk.max()
-    if start - tip > _REACH_TO_TIP * length and not is_head:
+def _raise_to_top(silhouette: Silhouette, start: int, length: int) -> float:
+    """Move a window up to the subject's top, if that is near or has the width of a head."""
+    widths, body = silhouette
+    top = _last_true(body[: start + 1] <= _THIN_ROW * body.max())
+    upper_part = slice(top, top + length // 2 + 1)
+    width = widths[upper_part].mean() / length
+    # A wide top is a close-up only in a tall image. In a wide one it may be a row of faces.
+    if width > _MAX_HEAD_WIDTH and 2 * length < len(body):
+        return min(start, top + _CLOSE_UP_CUT * length)
+    is_head = width > _MIN_HEAD_WIDTH and body[upper_part].mean() < _MAX_HEAD_TO_BODY * body.max()
+    if start - top > _MAX_RAISE * length and not is_head:
         return start
-    end = _last_row(trunk[: tip + 1] == 0)
-    return (end if tip - end < _REACH_OVER_TIP * length else tip) - _HEADROOM * length
+    very_top = _last_true(body[: top + 1] == 0)
+    return (very_top if top - very_top < _MAX_THIN_TOP * length else top) - _HEADROOM * length
 
 
-def _last_row(marks: NDArray[np.bool_]) -> int:
-    return int(np.flatnonzero(marks).max(initial=0))
+def _last_true(flags: NDArray[np.bool_]) -> int:
+    return int(np.flatnonzero(flags).max(initial=0))
 
 
-def _shares(line: Line, length: int) -> Line:
-    before = np.concatenate([[0], np.cumsum(line)])
-    shares: Line = (before[length:] - before[:-length]) / max(before[-1], 1e-9)
-    return shares
+def _window_fractions(projection: Projection, length: int) -> Projection:
+    """Return the fraction of the total that lies in the window at each possible start."""
+    cumulative = np.concatenate([[0], np.cumsum(projection)])
+    fractions: Projection = (cumulative[length:] - cumulative[:-length]) / max(cumulative[-1], 1e-9)
+    return fractions
 
 
-def _parts_near(line: Line, start: int, length: int) -> Line:
-    """Keep the whole of the parts that matter in a window, and clear the others."""
-    filled = np.flatnonzero(line)
-    cuts = np.flatnonzero(np.diff(filled) > _GAP * length + 1)
-    starts, ends = filled[np.append(0, cuts + 1)], filled[np.append(cuts, -1)] + 1
-    before = np.concatenate([[0], np.cumsum(line)])
-    held = np.diff(before[np.clip([starts, ends], start, start + length)], axis=0)[0]
-    kept = np.flatnonzero(held >= _MINOR_PART * held.max())
+def _main_subjects(projection: Projection, start: int, length: int) -> Projection:
+    """Split a projection into subjects at its gaps, and weigh each by its part inside a window.
+
+    Return it with zeros before the first subject that is not minor, and after the last.
+    """
+    filled = np.flatnonzero(projection)
+    gaps = np.flatnonzero(np.diff(filled) > _MAX_GAP * length + 1)
+    starts, ends = filled[np.append(0, gaps + 1)], filled[np.append(gaps, -1)] + 1
+    cumulative = np.concatenate([[0], np.cumsum(projection)])
+    weights = np.diff(cumulative[np.clip([starts, ends], start, start + length)], axis=0)[0]
+    kept = np.flatnonzero(weights >= _MINOR_SUBJECT * weights.max())
     first, last = starts[kept[0]], ends[kept[-1]]
-    return np.pad(line[first:last], (first, len(line) - last))
+    return np.pad(projection[first:last], (first, len(projection) - last))
 
 
-def _bulk(line: Line) -> tuple[int, int]:
-    before = np.cumsum(line)
-    first, last = np.searchsorted(before, before[-1] * np.array([_TRIM, 1 - _TRIM]))
+def _trimmed_extent(projection: Projection) -> tuple[int, int]:
+    """Return the half-open range that holds all of the weight but its two tails."""
+    cumulative = np.cumsum(projection)
+    quantiles = np.array([_TAIL_FRACTION, 1 - _TAIL_FRACTION])
+    first, last = np.searchsorted(cumulative, cumulative[-1] * quantiles)
     return int(first), int(last) + 1

@@ -1,6 +1,10 @@
-"""The pictures that `run` and `video` can save. A new kind is one entry of `PRODUCTS`.
+"""The picture files, called products, that `run` can save for an image.
 
-A product is named by its key, which says all that is needed to make it again.
+A kind without options is one entry of `PRODUCTS`. Crops have options, which `Crop` holds. `video`
+shares `Crop`, but has its own table of outputs in video/outputs.py.
+
+A product's key, such as "mask" or "crop_16x9_320px_jpg", names it in a manifest and holds all of
+its options.
 """
 
 import re
@@ -21,22 +25,22 @@ from gpu_saliency.results.result import Result
 
 class Product(NamedTuple):
     draw: Callable[[Result], Pixels]
-    shows_the_image: bool = False  # If so, it inherits the colour profile and the print size.
+    keeps_metadata: bool = False  # whether its file gets the input's colour profile and dpi
 
 
 PRODUCTS = {
     "map": Product(lambda result: levels(result.map)),
     "mask": Product(lambda result: result.mask() * np.uint8(255)),
-    "cutout": Product(lambda result: result.cutout(), shows_the_image=True),
+    "cutout": Product(lambda result: result.cutout(), keeps_metadata=True),
     "overlay": Product(
         lambda result: drawing.overlay(result.sample.pixels, result.map, result.objects)
     ),
 }
 KINDS = (*PRODUCTS, "crop")
 
-_COUNT = r"[1-9][0-9]{0,8}"
+_NUMBER = r"[1-9][0-9]{0,8}"
 _CROP_KEY = re.compile(
-    rf"crop_({_COUNT})x({_COUNT})(?:_({_COUNT})px)?(?:_m(0|{_COUNT}))?_(jpg|webp|png)"
+    rf"crop_({_NUMBER})x({_NUMBER})(?:_({_NUMBER})px)?(?:_m(0|{_NUMBER}))?_(jpg|webp|png)"
 )
 
 
@@ -52,8 +56,8 @@ class Crop:
     """
 
     aspect: Fraction = Fraction(1)
-    size: int | None = None  # the longer side; None keeps the window's own
-    margin: float | None = None  # in whole hundredths; None takes the largest window
+    size: int | None = None  # the longer side in pixels; None does not resize
+    margin: float | None = None  # a multiple of 0.01; None takes the largest window
     extension: str = "jpg"
 
     @property
@@ -67,9 +71,9 @@ class Crop:
     def of(cls, key: str) -> "Crop":
         if not (found := _CROP_KEY.fullmatch(key)):
             raise ValueError(f"{key!r} names no output that this version can make.")
-        across, down, size, margin, extension = found.groups()
+        width, height, size, margin, extension = found.groups()
         return cls(
-            Fraction(int(across), int(down)),
+            Fraction(int(width), int(height)),
             int(size) if size else None,
             int(margin) / 100 if margin else None,
             extension,
@@ -104,7 +108,7 @@ def suffix(key: str) -> str:
 
 
 def least_size(keys: Iterable[str]) -> tuple[int, int] | None:
-    """Return a width and height at which any image is large enough, or None if it must be whole.
+    """Return the smallest size to decode an image at for these products, or None for full size.
 
     Examples
     --------
@@ -120,10 +124,13 @@ def least_size(keys: Iterable[str]) -> tuple[int, int] | None:
 
 
 def encode(key: str, result: Result, mark: str) -> bytes:
-    """Return a product's file. `io.encoders.find_mark` finds the mark in its first 1,024 bytes."""
+    """Return the bytes of a product's file.
+
+    `mark` is text that identifies the file as ours. It is embedded in the first 1,024 bytes.
+    """
     metadata = result.sample.metadata
     if product := PRODUCTS.get(key):
-        inherited = metadata if product.shows_the_image else None
+        inherited = metadata if product.keeps_metadata else None
         return encode_picture(product.draw(result), "png", mark, inherited)
     crop = Crop.of(key)
     x0, y0, x1, y1 = result.crop_box(float(crop.aspect), margin=crop.margin)
@@ -131,7 +138,7 @@ def encode(key: str, result: Result, mark: str) -> bytes:
     if crop.size is not None:
         width, height = crops.output_size(crop.aspect, crop.size)
         pixels = crops.resized(pixels, (width, height))
-        if dpi := metadata.dpi:  # The same inches, in another number of pixels.
+        if dpi := metadata.dpi:  # Scale the dpi, so that the printed size stays the same.
             dpi = dpi[0] * width / (x1 - x0), dpi[1] * height / (y1 - y0)
         metadata = Metadata(metadata.profile, dpi)
     return encode_picture(pixels, crop.extension, mark, metadata)

@@ -1,29 +1,37 @@
-"""What ``detect`` finds in one image."""
+"""`Result`, and the functions that make results from samples."""
 
 import itertools
+import operator
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack, overload
+from functools import cached_property
+from typing import Any, Generic, Unpack, cast, overload
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpu_saliency.backends import Backend, get_backend
+from gpu_saliency.core import arrays
+from gpu_saliency.core.checks import checked_flag
 from gpu_saliency.core.images import Images
 from gpu_saliency.core.samples import Sample, name_error
 from gpu_saliency.core.types import AnyImage, ArrayT, DetectOptions, HostImage, Kind
-from gpu_saliency.engine.execution import Outputs, Want, execute
+from gpu_saliency.engine.execution import Outputs, Row, Want, execute
 from gpu_saliency.engine.loading import ReadOptions, load_one
 from gpu_saliency.methods import Method
 from gpu_saliency.methods.given import GivenMap, as_map
+from gpu_saliency.results import crops, masks, mattes
 from gpu_saliency.results.contact_sheets import Panel, draw_sheet, to_png
-from gpu_saliency.results.pictures import Pictures
+from gpu_saliency.results.drawing import Pixels
 
-_NOTEBOOK_ROOM = (300, 300)
+_NOTEBOOK_PANEL_SIZE = (300, 300)
 
 
-class Result(Pictures[Kind]):
+class Result(Generic[Kind]):
     """The map and the objects of one image, and pictures made from them.
 
-    Arrays come back as the input's kind (NumPy, CuPy or torch) on the input's device, and as NumPy
-    for files. A result keeps its own copy of the image, so the input may be changed or reused. In
-    a notebook it shows itself as image, map and boxes.
+    Arrays come back in the input's library (NumPy, CuPy or torch) and on the input's device, and
+    as NumPy for files. A result keeps its own copy of the image, so the input may be changed or
+    reused. A notebook displays it as the image, the map and the boxes.
 
     Attributes
     ----------
@@ -49,6 +57,15 @@ class Result(Pictures[Kind]):
     >>> result.map.shape, len(result.objects)
     ((120, 160), 1)
     """
+
+    def __init__(self, sample: Sample, row: Row | None = None, backend: str = "auto") -> None:
+        row = row or Row()
+        self.sample, self._backend = sample, backend
+        self.source, self.error = sample.source, sample.error
+        self.full_size = None if sample.error else sample.full_size
+        self.map = cast(Kind, None) if row.map is None else self._like_input(row.map)
+        self.objects, self.confidence = row.objects, row.confidence
+        self._mask_rule = row.mask_rule
 
     @overload
     @staticmethod
@@ -77,8 +94,8 @@ class Result(Pictures[Kind]):
         image, backend, channel_axis, max_size, exif
             As for `detect`.
         saliency_map : array or Pillow image
-            (H, W) of any size, which is resized to the image's. uint8 and uint16 span their type.
-            Other values are kept if they lie in [0, 1], and else stretched to that.
+            (H, W) of any size, which is resized to the image's. uint8 is divided by 255 and
+            uint16 by 65,535. Other values are kept if they lie in [0, 1], and else rescaled to it.
 
         Returns
         -------
@@ -92,7 +109,175 @@ class Result(Pictures[Kind]):
         1
         """
         sample = load_one(image, ReadOptions(channel_axis, max_size, exif))
-        return result_of_map(sample, as_map(saliency_map), get_backend(backend, like=image))
+        planes = {"map": Images([as_map(saliency_map)])}
+        return result_of(sample, GivenMap(), get_backend(backend, like=image), planes)
+
+    def mask(self, threshold: float | None = None) -> Kind:
+        """Return a binary mask of the salient pixels.
+
+        Parameters
+        ----------
+        threshold : float in [0, 1], optional
+            Keep exactly the non-zero pixels that are at least this salient. By default a threshold
+            is chosen from the map's histogram, specks are removed, and pinholes are filled.
+
+        Returns
+        -------
+        (H, W) bool array
+
+        Examples
+        --------
+        >>> result = gs.detect(data.coffee(), "fasa")
+        >>> bool(result.mask(0.9).sum() < result.mask(0.1).sum())
+        True
+        """
+        return self._like_input(masks.mask(self._map, threshold, self._backend, self._mask_rule))
+
+    def object_mask(self, index: int) -> Kind:
+        """Return a binary mask of one object, which is a subset of the default `mask`.
+
+        Parameters
+        ----------
+        index : int
+            The object's position in `objects`.
+
+        Returns
+        -------
+        (H, W) bool array
+
+        Examples
+        --------
+        >>> result = gs.detect(data.coffee(), "fasa")
+        >>> int(result.object_mask(0).sum()) == result.objects[0].area
+        True
+        """
+        saliency_map, count = self._map, len(self.objects)
+        if not -count <= operator.index(index) < count:
+            raise IndexError(f"There is no object {index}: this result has {count}.")
+        found = self.objects[index]
+        return self._like_input(
+            masks.object_mask(saliency_map, found, self._backend, self._mask_rule)
+        )
+
+    def alpha(self) -> Kind:
+        """Return the subject's alpha matte: `mask`, with a soft edge estimated from the image.
+
+        Returns
+        -------
+        (H, W) float32 array
+            In [0, 1], and never above the input's own alpha. It is the alpha of `cutout`.
+
+        Examples
+        --------
+        >>> alpha = gs.detect(data.coffee()).alpha()
+        >>> bool(0 < ((alpha > 0) & (alpha < 1)).mean() < 0.1)
+        True
+        """
+        return self._like_input(self._host_cutout(None)[..., 3] / np.float32(255))
+
+    def cutout(
+        self,
+        threshold: float | None = None,
+        *,
+        trim: bool = False,
+        background: mattes.Color | None = None,
+    ) -> Kind:
+        """Keep the subject, and make the rest transparent black.
+
+        The opacity is `alpha`. The old background's colour is removed from the edge's pixels.
+
+        Parameters
+        ----------
+        threshold : float in [0, 1], optional
+            Cut along ``mask(threshold)`` instead, with a hard edge and no colour changed.
+        trim : bool
+            Cut off the transparent margins. An empty cutout keeps its size.
+        background : str or (int, int, int), optional
+            Composite the subject on a colour, such as ``"white"``, ``"#f4f1ea"`` or ``(0, 0, 0)``.
+
+        Returns
+        -------
+        (H, W, 4) uint8 array
+            RGBA, or RGB with a background. The channels come first for an array given with
+            ``channel_axis=-3``.
+
+        Examples
+        --------
+        >>> result = gs.detect(data.coffee())
+        >>> result.cutout().shape, result.cutout(background="white").shape
+        ((400, 600, 4), (400, 600, 3))
+        """
+        checked_flag("trim", trim)
+        cutout = self._host_cutout(threshold)
+        if trim:
+            cutout = mattes.trimmed(cutout)
+        if background is not None:
+            cutout = mattes.composite(cutout, background)
+        return self._like_input(np.ascontiguousarray(crops.in_input_layout(self._input, cutout)))
+
+    def crop_box(self, aspect: float = 1.0, *, margin: float | None = None) -> crops.Box:
+        """Find the best crop window with an aspect ratio: by default, the largest that fits.
+
+        It centres the subject. If the subject is too tall for it, it keeps the subject's top.
+
+        Parameters
+        ----------
+        aspect : float
+            Width / height, such as ``16 / 9``.
+        margin : float, optional
+            Zoom to the subject, and leave this fraction of its size on each side, such as 0.1.
+
+        Returns
+        -------
+        (x0, y0, x1, y1)
+            Half-open, and always inside the image. It is centred if nothing is salient.
+
+        Examples
+        --------
+        >>> x0, y0, x1, y1 = gs.detect(data.coffee()).crop_box(3 / 4)
+        >>> x1 - x0, y1 - y0
+        (300, 400)
+        """
+        mask = None if margin is None else self.mask()
+        if not arrays.is_on_device(self._input.template):
+            host_mask = None if mask is None else arrays.to_host(mask)
+            return crops.crop_box(self._host_map(), aspect, margin, host_mask)
+        backend = get_backend(self._backend)
+        maps = Images([self._map] if mask is None else [self._map, mask]).within_reach(
+            backend.device
+        )
+        with backend.working_on(maps):
+            saliency_map, *optional_mask = map(backend.adopt, maps)
+            return crops.crop_box(saliency_map, aspect, margin, *optional_mask)
+
+    def crop(
+        self, aspect: float = 1.0, *, size: int | None = None, margin: float | None = None
+    ) -> Kind:
+        """Return the pixels inside `crop_box`.
+
+        Parameters
+        ----------
+        aspect, margin
+            As for `crop_box`.
+        size : int, optional
+            Shrink or enlarge the window so that its longer side is this.
+
+        Returns
+        -------
+        array
+            A new array with the input's channels and dtype. It is uint8 for a file, and for an
+            array that ``size`` or ``max_size`` resized.
+
+        Examples
+        --------
+        >>> result = gs.detect(data.coffee())
+        >>> result.crop(1).shape, result.crop(16 / 9, size=320, margin=0.1).shape
+        ((400, 400, 3), (180, 320, 3))
+        """
+        box = self.crop_box(aspect, margin=margin)
+        output_size = None if size is None else crops.output_size(aspect, size)
+        window: Kind = crops.extract_window(self._input, box, output_size)
+        return window
 
     def plot(self) -> Any:
         """Draw the image, the map and the boxes side by side. Needs the ``plot`` extra.
@@ -121,7 +306,7 @@ class Result(Pictures[Kind]):
     def _repr_png_(self) -> bytes | None:
         if self.error is not None:
             return None
-        return to_png(draw_sheet([self._panels()], _NOTEBOOK_ROOM))
+        return to_png(draw_sheet([self._panels()], _NOTEBOOK_PANEL_SIZE))
 
     def _panels(self) -> list[Panel]:
         count = len(self.objects)
@@ -132,6 +317,34 @@ class Result(Pictures[Kind]):
             Panel(title, self._host_image, self.objects),
         ]
 
+    def _host_cutout(self, threshold: float | None) -> Pixels:
+        cut = mattes.soft_cutout if threshold is None else mattes.hard_cutout
+        return cut(crops.host_output(self._input), arrays.to_host(self.mask(threshold)))
+
+    @cached_property
+    def _host_image(self) -> Pixels:
+        return arrays.to_uint8(arrays.to_host(self._input.pixels))
+
+    @property
+    def _input(self) -> Sample:
+        """The sample. For a failed input, this and `_map` raise its error."""
+        if self.error is not None:
+            raise self.error
+        return self.sample
+
+    @property
+    def _map(self) -> Kind:
+        if self.error is not None:
+            raise self.error
+        return self.map
+
+    def _host_map(self) -> NDArray[Any]:
+        """This is not cached, so that a caller's edits to `map` show in later pictures."""
+        return arrays.to_host(self._map)
+
+    def _like_input(self, array: Any) -> Kind:
+        return cast(Kind, arrays.like(array, self.sample.template))
+
 
 def results_of(
     samples: Sequence[Sample],
@@ -140,13 +353,20 @@ def results_of(
     maps: str | None = "float32",
     planes: Mapping[str, Images] | None = None,
 ) -> list[Result[Any]]:
-    """Analyse one batch on this thread. `maps` is their type, and None leaves them out."""
+    """Analyse one batch on this thread. A sample that fails gets a result with `error` set.
+
+    `maps` is the maps' dtype, or None for objects without maps. `planes` are extra per-image inputs
+    of the method, by name.
+    """
     pixels = [sample.pixels for sample in samples if sample.error is None]
     if not pixels:
         return [Result(sample) for sample in samples]
     outputs = execute(Images(pixels, planes), method, backend, Want(maps, objects=True), threads=1)
     rows = itertools.count()
-    return [Result(s) if s.error else _row(s, outputs, next(rows), backend) for s in samples]
+    return [
+        Result(sample) if sample.error else _result_from_row(sample, outputs, next(rows), backend)
+        for sample in samples
+    ]
 
 
 def result_of(
@@ -159,12 +379,7 @@ def result_of(
     return result
 
 
-def result_of_map(sample: Sample, plane: Any, backend: Backend) -> Result[Any]:
-    """Make a sample's result from its checked (h, w, 1) map."""
-    return result_of(sample, GivenMap(), backend, {"map": Images([plane])})
-
-
-def _row(sample: Sample, outputs: Outputs, row: int, backend: Backend) -> Result[Any]:
+def _result_from_row(sample: Sample, outputs: Outputs, row: int, backend: Backend) -> Result[Any]:
     if row in outputs.errors:
         return Result(Sample(sample.source, error=name_error(outputs.errors[row], sample.source)))
     return Result(sample, outputs.row(row), backend.name)

@@ -298,7 +298,7 @@ def test_an_image_too_large_for_memory_fails_alone(pretend_gpu, monkeypatch):
         return run_piece(images, *arguments)
 
     monkeypatch.setattr(execution, "run_piece", run_in_little_memory)
-    # Enough for the large image to share a piece with others.
+    # Enough for the large image to share a chunk with others.
     images = [scene(0), scene(1, 40), *[scene(2)] * 10]
     first, large, *rest = gs.detect_all(images, errors="yield", **QUICK)
     assert list(map(number_in, [first, *rest])) == [0] + [2] * 10

@@ -13,7 +13,7 @@ import gpu_saliency as gs
 from gpu_saliency.backends import get_backend
 from gpu_saliency.core.arrays import is_on_device, like, to_host
 from gpu_saliency.core.images import Images
-from gpu_saliency.engine import pieces
+from gpu_saliency.engine import chunks
 from gpu_saliency.engine.execution import Want, execute
 from gpu_saliency.methods import METHODS
 from tests.scenes import photo
@@ -75,7 +75,7 @@ def test_threads_share_a_backend(gpu):
 
 def test_a_call_too_large_for_one_set_of_launches_is_cut(gpu, monkeypatch):
     expected = gs.saliency(STACK, "fasa", backend=gpu.name)
-    monkeypatch.setattr(pieces, "_LAUNCH_PIXELS", 2500)
+    monkeypatch.setattr(chunks, "_GPU_CHUNK_PIXELS", 2500)
     np.testing.assert_array_equal(gs.saliency(gpu.xp.asarray(STACK), "fasa").get(), expected)
     np.testing.assert_array_equal(gs.saliency(list(STACK), "fasa", backend=gpu.name), expected)
 
@@ -232,7 +232,7 @@ def torch(cupy, monkeypatch):
 def test_tensors_come_and_go_on_pytorchs_current_stream(
     cupy, torch, monkeypatch, call, launch_pixels, handle, stream
 ):
-    monkeypatch.setattr(pieces, "_LAUNCH_PIXELS", launch_pixels)
+    monkeypatch.setattr(chunks, "_GPU_CHUNK_PIXELS", launch_pixels)
     torch.stream.cuda_stream = handle
     found = call(Tensor(cupy.asarray(STACK / np.float32(255))))
     assert {taken_on.ptr for taken_on in cupy.dlpack_imports} == torch.exported_on == {stream}

@@ -14,9 +14,9 @@ def box(x0, y0, x1, y1):
     return (x0 <= X) & (x1 > X) & (y0 <= Y) & (y1 > Y)
 
 
-def paint(ground, *layers):
-    """Lay each (coverage, colour) over a ground."""
-    image = np.broadcast_to(ground, (*X.shape, 3)).astype(np.float32)
+def paint(background, *layers):
+    """Lay each (coverage, colour) over a background."""
+    image = np.broadcast_to(background, (*X.shape, 3)).astype(np.float32)
     for coverage, color in layers:
         image += coverage[..., None].astype(np.float32) * (np.float32(color) - image)
     return np.rint(image).astype(np.uint8)

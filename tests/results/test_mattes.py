@@ -43,7 +43,7 @@ def test_a_photo_on_a_photo_comes_apart_better_than_by_its_mask():
     image = paint(scenes.photo(3, 800, 600), (coverage, subject))
     truth = paint(WHITE, (coverage, subject))[edge].astype(int)
     soft, hard = (
-        np.abs(mattes.laid_on(cut(image, DEPTH > 0), WHITE)[edge] - truth).mean()
+        np.abs(mattes.composite(cut(image, DEPTH > 0), WHITE)[edge] - truth).mean()
         for cut in (mattes.soft_cutout, mattes.hard_cutout)
     )
     assert soft < hard / 3
@@ -52,8 +52,8 @@ def test_a_photo_on_a_photo_comes_apart_better_than_by_its_mask():
 def test_wires_and_outlines_of_another_colour_stay_solid():
     body, wire = box(300, 200, 500, 400), box(400, 100, 401, 200)
     outline = box(297, 197, 503, 403) & ~body
-    for extra, ground, color in [(wire, WHITE, RED), (outline, (190, 225, 245), WHITE)]:
-        image = paint(ground, (body, color), (extra, (0, 0, 0)))
+    for extra, background, color in [(wire, WHITE, RED), (outline, (190, 225, 245), WHITE)]:
+        image = paint(background, (body, color), (extra, (0, 0, 0)))
         cutout = mattes.soft_cutout(image, body | extra)
         assert cutout[extra, 3].mean() > 225
         assert cutout[extra, :3].mean() < 15

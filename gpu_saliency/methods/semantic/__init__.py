@@ -1,4 +1,4 @@
-"""The method that ranks a pretrained network's features."""
+"""The `semantic` method, and the code that downloads, loads and runs its pretrained network."""
 
 from gpu_saliency.methods.semantic.method import Semantic
 

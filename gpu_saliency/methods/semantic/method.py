@@ -15,20 +15,21 @@ from gpu_saliency.methods.scene import MAX_SUPERPIXELS, Scene, SuperpixelMethod
 from gpu_saliency.methods.semantic import network, weights
 from gpu_saliency.methods.semantic.patches import STAGES, PatchRater, Ratings, logistic
 
-# Pairs of patches in one pass on a GPU: 128 images by default, which take about 1 GB.
+# Limits the memory of one pass on a GPU, in pairs of patches. That is 128 images by default.
 _PAIRS_AT_ONCE = 128 * 400**2
 
+# Two superpixels are compared by `appearance`, with these weights, and by position.
 TEXTURE_WEIGHT = 10.0
-APPEARANCE_GAINS = 5.0, 4.75, 4.75, 1.75, 1.75  # lightness, two of chroma and two of roughness
-NEAR = 0.107  # of the image: a vote's weight falls by a factor of e over this
-VOTE_SHARE = 0.63
-# The step is above a half, because a patch that is partly subject counts as subject.
-OUTLINE_STEP, OUTLINE_SLOPE = 0.62, 32.0
+APPEARANCE_GAINS = 5.0, 4.75, 4.75, 1.75, 1.75  # lightness, two of chroma and two of texture
+VOTE_DISTANCE = 0.107  # A vote's weight falls by a factor of e over this fraction of the image.
+VOTE_WEIGHT = 0.63  # of the vote of similar superpixels, against a superpixel's own value
+# The threshold is above a half, because the patches overestimate a subject's extent.
+OUTLINE_THRESHOLD, OUTLINE_SLOPE = 0.62, 32.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Semantic(SuperpixelMethod):
-    """The most accurate method: it ranks the features of DINOv2, which knows what things are.
+    """The most accurate method: manifold ranking on the patch features of DINOv2.
 
     It needs the `semantic` extra, and downloads 88 MB once. See docs/semantic.md.
 
@@ -84,51 +85,52 @@ class Semantic(SuperpixelMethod):
 
     def rate(self, scene: Scene) -> Array:
         rated = self._rate_patches(scene)
-        sampled = _sample(scene, rated.stages)
+        sampled = _sample_at_centres(scene, rated.stages)
         scene.confidence = rated.confidence
         scene.stages.update({name: sampled[:, row, None] for row, name in enumerate(STAGES)})
-        return self._outline(scene, scene.stages["refitted"])
+        return self._fit_to_edges(scene, scene.stages["refitted"])
 
     def _rate_patches(self, scene: Scene) -> Ratings:
-        backend, batch, across = scene.backend, scene.batch, math.isqrt(self.patches)
+        backend, batch, side = scene.backend, scene.batch, math.isqrt(self.patches)
         net = network.load_network(self.model, backend.device)
-        squares = backend.squares(batch, scene.windows, across * net.patch_side)
-        step = max(_PAIRS_AT_ONCE // across**4, 1) if backend.on_gpu else 1
+        squares = backend.squares(batch, scene.windows, side * net.patch_side)
+        step = max(_PAIRS_AT_ONCE // side**4, 1) if backend.on_gpu else 1
 
-        def rate_from(first: int) -> Ratings:
+        def rate_chunk(first: int) -> Ratings:
             span = slice(first, first + step)
-            seen = net.extract_features(backend, squares[span])
-            return PatchRater(backend, seen, self.solver_iterations, batch.status[span]).rate()
+            features = net.extract_features(backend, squares[span])
+            return PatchRater(backend, features, self.solver_iterations, batch.status[span]).rate()
 
-        parts = zip(*map(rate_from, range(0, len(batch), step)), strict=True)
+        parts = zip(*map(rate_chunk, range(0, len(batch), step)), strict=True)
         return Ratings(*map(scene.xp.concatenate, parts))
 
-    def _outline(self, scene: Scene, coarse: Array) -> Array:
-        """Fit coarse values to the edges: by like superpixels nearby, then touching ones."""
+    def _fit_to_edges(self, scene: Scene, coarse: Array) -> Array:
+        """Fit coarse values to the image's edges: steps 6 and 7 of docs/semantic.md."""
         gains = scene.xp.asarray(np.array(APPEARANCE_GAINS, np.float32)[:, None])
-        looks = gains * appearance(scene, TEXTURE_WEIGHT)
-        near_and_alike = scene.stack(looks, scene.positions / NEAR)
-        voted = coarse + VOTE_SHARE * (scene.similar_means(near_and_alike, coarse) - coarse)
-        smoothed = scene.stretch(scene.smooth(voted, self.smoothing, looks))
+        features = gains * appearance(scene, TEXTURE_WEIGHT)
+        features_and_positions = scene.stack(features, scene.positions / VOTE_DISTANCE)
+        votes = scene.similar_means(features_and_positions, coarse)
+        voted = coarse + VOTE_WEIGHT * (votes - coarse)
+        smoothed = scene.stretch(scene.smooth(voted, self.smoothing, features))
         scene.stages.update({"voted": voted, "smoothed": smoothed})
-        return logistic(scene.backend, OUTLINE_SLOPE * (smoothed - OUTLINE_STEP))
+        return logistic(scene.backend, OUTLINE_SLOPE * (smoothed - OUTLINE_THRESHOLD))
 
 
-def _sample(scene: Scene, patches: Array) -> Array:
-    """Read a table of patches bilinearly at the superpixels' centres.
+def _sample_at_centres(scene: Scene, patches: Array) -> Array:
+    """Interpolate (N, R, P) values of patches bilinearly at the superpixels' centres.
 
-    A superpixel is smaller than a patch, so `Backend.pool` would give the same at far more cost.
+    A superpixel is smaller than a patch, so `Backend.pool` would give much the same, more slowly.
     """
     xp, (images, rows, count) = scene.xp, patches.shape
-    across = math.isqrt(count)
-    places = xp.clip(scene.positions * across - 0.5, 0, across - 1)
-    corners = xp.minimum(places.astype(np.int32), across - 2)
-    beyond = places - corners.astype(np.float32)
+    side = math.isqrt(count)
+    positions = xp.clip(scene.positions * side - 0.5, 0, side - 1)
+    corners = xp.minimum(positions.astype(np.int32), side - 2)
+    fractions = positions - corners.astype(np.float32)
     starts = xp.arange(0, patches.size, count, dtype=np.int32).reshape(images, rows, 1)
-    cells, flat = starts + (corners[:, 1:] * across + corners[:, :1]), patches.reshape(-1)
+    cells, flat = starts + (corners[:, 1:] * side + corners[:, :1]), patches.reshape(-1)
 
-    def blend(first: Array, second: Array, axis: int) -> Array:
-        return first + beyond[:, axis, None] * (second - first)
+    def lerp(first: Array, second: Array, axis: int) -> Array:
+        return first + fractions[:, axis, None] * (second - first)
 
-    upper, lower = (blend(flat[row:][cells], flat[row + 1 :][cells], 0) for row in (0, across))
-    return blend(upper, lower, 1) * scene.present
+    upper, lower = (lerp(flat[row:][cells], flat[row + 1 :][cells], 0) for row in (0, side))
+    return lerp(upper, lower, 1) * scene.present

@@ -1,6 +1,6 @@
-"""From a network's description of the patches to each one's saliency. See docs/semantic.md.
+"""Computes each patch's saliency from its features: steps 2 to 5 of docs/semantic.md.
 
-Tables are (N, R, P) float32, for the P patches of a square counted by rows.
+Values are (N, R, P) float32: N images, R quantities, and P patches in row-major order.
 """
 
 import functools
@@ -15,38 +15,43 @@ from gpu_saliency.core.arrays import Array
 from gpu_saliency.methods.semantic.network import PatchFeatures
 from gpu_saliency.methods.table_math import sum_of_rows
 
-# The middle tokens' share of a similarity. They tell parts apart, and the last ones things.
-RANKING_SHARE = 0.2
-FITTING_SHARE = 0.6
+# The similarity of two patches mixes the cosines of their middle and of their last tokens. These
+# are the middle's weight in the ranking and in the refit. Middle tokens separate an object's parts,
+# and last tokens separate objects.
+RANKING_MIDDLE_WEIGHT = 0.2
+REFIT_MIDDLE_WEIGHT = 0.6
 
-# Two patches are alike by exp((similarity - 1) / temperature).
+# The affinity of two patches is exp((similarity - 1) / temperature).
 CUE_TEMPERATURE = 0.105
 RANKING_TEMPERATURE = 0.08
 
-# For each standard deviation of: log attention; the cosine to the class token, in the middle and
-# at last; and the log of the token's length, in the middle and at last.
-NETWORK_WEIGHTS = 0.58, -0.31, 0.26, 0.41, -0.48
+# The seeds' weights for five standardised cues: log attention; the middle and the last token's
+# cosine to the class token; and the log of the middle and of the last token's norm.
+NETWORK_CUE_WEIGHTS = 0.58, -0.31, 0.26, 0.41, -0.48
+# A patch is penalised if the patches similar to it lie on the border, or are spread out.
 BORDER_WEIGHT = 2.6
-SIDE_SHARES = 1.0, 0.88, 0.66  # left and right, top, bottom: subjects often stand on the bottom
+SIDE_WEIGHTS = 1.0, 0.88, 0.66  # left and right, top, bottom: subjects often stand on the bottom
 SPREAD_WEIGHT = 16.6
-LEAST_SPREAD = 0.03  # of the image
+MIN_SPREAD = 0.03  # as a fraction of the image's side
 
-COUPLING = 100.0  # between like patches in the ranking, over each one's tie to its seed
+COUPLING = 100.0  # The ranking's weight of smoothness over the graph, against keeping to the seeds.
 
-# A label is a step at a rank that rises with the mean rank, so that a whole landscape does not
-# pass, plus a little of the rank and of the attention themselves.
-LABEL_STEP = 0.27, 0.5
-LABEL_SLOPE = 25.0
-RANK_IN_LABEL, ATTENTION_IN_LABEL = 0.28, 0.09
+# The refit's target is a soft threshold of the rank, plus a little of the rank and the attention.
+# The threshold rises with the mean rank, or else most of a landscape would pass it.
+TARGET_THRESHOLD, THRESHOLD_PER_MEAN_RANK = 0.27, 0.5
+TARGET_SLOPE = 25.0
+TARGET_RANK_WEIGHT, TARGET_ATTENTION_WEIGHT = 0.28, 0.09
 RIDGE = 2.5
-INSIDE_STEP, INSIDE_SLOPE = 0.58, 18.0
+# A logistic function turns the refitted value into a probability of being subject.
+SUBJECT_THRESHOLD, SUBJECT_SLOPE = 0.58, 18.0
 
-# A logistic regression of photos against squares of their backgrounds, on ECSSD and PASCAL-S.
-CONFIDENCE_STEP, CONFIDENCE_SLOPE = 2.9, 4.3
+# A logistic regression on the seeds' standard deviation, fitted to tell whole photos of ECSSD and
+# PASCAL-S from crops of their backgrounds.
+CONFIDENCE_THRESHOLD, CONFIDENCE_SLOPE = 2.9, 4.3
 
 
 class Ratings(NamedTuple):
-    stages: Array  # the rows of STAGES
+    stages: Array  # (N, 4, P): a row for each name in STAGES
     confidence: Array  # (N, 1, 1)
 
 
@@ -59,72 +64,77 @@ def logistic(backend: Backend, values: Array) -> Array:
 
 
 class PatchRater:
-    """Rates the patches of a few images. An image whose solve fails has its `status` set."""
+    """Rates the patches of N images. If a solver fails, it sets that image's entry of `status`."""
 
     def __init__(
-        self, backend: Backend, seen: PatchFeatures, iterations: int, status: Array
+        self, backend: Backend, features: PatchFeatures, iterations: int, status: Array
     ) -> None:
-        self._backend, self._xp, self._seen = backend, backend.xp, seen
+        self._backend, self._xp, self._features = backend, backend.xp, features
         self._iterations, self._status = iterations, status
-        self._ones = self._xp.ones_like(seen.attention)
-        self._attention = self._xp.log(seen.attention + 1e-12)
-        self._places = self._xp.asarray(_places(math.isqrt(seen.attention.shape[2])))
-        self._last = backend.inner_products(seen.last, seen.last)
-        self._middle_less_last = backend.inner_products(seen.middle, seen.middle)
-        self._middle_less_last -= self._last
+        self._ones = self._xp.ones_like(features.attention)
+        self._log_attention = self._xp.log(features.attention + 1e-12)
+        side = math.isqrt(features.attention.shape[2])
+        self._position_cues = self._xp.asarray(_position_cues(side))
+        self._last_cosines = backend.inner_products(features.last, features.last)
+        self._middle_minus_last = backend.inner_products(features.middle, features.middle)
+        self._middle_minus_last -= self._last_cosines
 
     def rate(self) -> Ratings:
-        distances = 1 - self._similarity(RANKING_SHARE)
-        seeds = self._seeds(self._likeness(distances, CUE_TEMPERATURE))
-        ranks = self._rank(self._likeness(distances, RANKING_TEMPERATURE), seeds)
-        inside = logistic(self._backend, INSIDE_SLOPE * (self._refit(ranks) - INSIDE_STEP))
-        stages = self._xp.concatenate([self._attention, seeds, ranks, inside], axis=1)
+        distances = 1 - self._similarity(RANKING_MIDDLE_WEIGHT)
+        seeds = self._seeds(self._affinities(distances, CUE_TEMPERATURE))
+        ranks = self._rank(self._affinities(distances, RANKING_TEMPERATURE), seeds)
+        fitted = self._refit(ranks)
+        probabilities = logistic(self._backend, SUBJECT_SLOPE * (fitted - SUBJECT_THRESHOLD))
+        stages = self._xp.concatenate([self._log_attention, seeds, ranks, probabilities], axis=1)
         return Ratings(stages, self._confidence(seeds))
 
-    def _seeds(self, likeness: Array) -> Array:
-        """Weigh cues, each of which is a mean over the patches like one."""
-        xp, seen = self._xp, self._seen
-        by_network = [self._attention, seen.class_cosines, xp.log(seen.norms + 1e-12)]
-        rows = xp.concatenate([*by_network, self._places * self._ones, self._ones], axis=1)
-        sums = self._backend.inner_products(rows, likeness)
-        means, count = sums[:, :-1] / sums[:, -1:], len(NETWORK_WEIGHTS)
+    def _seeds(self, affinities: Array) -> Array:
+        """Return a weighted sum of cues, each averaged over similar patches by `affinities`."""
+        xp, features = self._xp, self._features
+        network_cues = [self._log_attention, features.class_cosines, xp.log(features.norms + 1e-12)]
+        rows = xp.concatenate([*network_cues, self._position_cues * self._ones, self._ones], axis=1)
+        sums = self._backend.inner_products(rows, affinities)
+        means, count = sums[:, :-1] / sums[:, -1:], len(NETWORK_CUE_WEIGHTS)
+        # Over the similar patches: the mean border length, position and squared position.
         border, x, y, squared = (means[:, row, None] for row in range(count, count + 4))
-        weights = xp.asarray(np.array(NETWORK_WEIGHTS, np.float32)[:, None])
+        weights = xp.asarray(np.array(NETWORK_CUE_WEIGHTS, np.float32)[:, None])
         seeds = (
-            sum_of_rows(weights * self._standard(means[:, :count]))
+            sum_of_rows(weights * self._standardize(means[:, :count]))
             - BORDER_WEIGHT * xp.sqrt(border + 1e-3)
-            - SPREAD_WEIGHT * xp.sqrt(squared - x * x - y * y + LEAST_SPREAD**2)
+            - SPREAD_WEIGHT * xp.sqrt(squared - x * x - y * y + MIN_SPREAD**2)
         )
         return seeds - self._mean(seeds)
 
-    def _rank(self, likeness: Array, seeds: Array) -> Array:
-        """Solve (mean(D) I + coupling (D - W)) x = seeds, for the likeness W of all pairs."""
-        images, patches, _ = likeness.shape
-        likeness.reshape(images, -1)[:, :: patches + 1] = 0
-        affinity = self._backend.join_all(likeness)
-        diagonal = COUPLING * affinity.degrees + self._mean(affinity.degrees) + 1e-6
-        return self._stretch(self._solve(affinity, diagonal, COUPLING, seeds))
+    def _rank(self, affinities: Array, seeds: Array) -> Array:
+        """Solve (mean(D) I + coupling (D - W)) x = seeds, for affinities W with degrees D."""
+        images, patches, _ = affinities.shape
+        affinities.reshape(images, -1)[:, :: patches + 1] = 0  # the diagonal
+        graph = self._backend.join_all(affinities)
+        diagonal = COUPLING * graph.degrees + self._mean(graph.degrees) + 1e-6
+        return self._stretch(self._solve(graph, diagonal, COUPLING, seeds))
 
     def _refit(self, ranks: Array) -> Array:
-        """Fit labels y by kernel ridge regression: S (S + r I)^-1 y = y - r (S + r I)^-1 y."""
-        step = LABEL_STEP[0] + LABEL_STEP[1] * self._mean(ranks)
-        labels = logistic(self._backend, LABEL_SLOPE * (ranks - step))
-        labels += RANK_IN_LABEL * ranks + ATTENTION_IN_LABEL * self._standard(self._attention)
-        labels -= self._mean(labels)
-        kernel = self._backend.join_all(self._similarity(FITTING_SHARE))
-        return self._stretch(labels - RIDGE * self._solve(kernel, RIDGE * self._ones, -1, labels))
+        """Fit targets y by kernel ridge regression: S (S + r I)^-1 y = y - r (S + r I)^-1 y."""
+        threshold = TARGET_THRESHOLD + THRESHOLD_PER_MEAN_RANK * self._mean(ranks)
+        targets = logistic(self._backend, TARGET_SLOPE * (ranks - threshold))
+        attention = self._standardize(self._log_attention)
+        targets += TARGET_RANK_WEIGHT * ranks + TARGET_ATTENTION_WEIGHT * attention
+        targets -= self._mean(targets)
+        kernel = self._backend.join_all(self._similarity(REFIT_MIDDLE_WEIGHT))
+        residuals = RIDGE * self._solve(kernel, RIDGE * self._ones, -1, targets)
+        return self._stretch(targets - residuals)
 
     def _confidence(self, seeds: Array) -> Array:
-        """The seeds vary most where the cues agree, and some kind of patch keeps to one place."""
+        """The seeds have a high variance if the cues agree on one compact group of patches."""
         deviation = self._xp.sqrt(self._mean(seeds * seeds))
-        return logistic(self._backend, CONFIDENCE_SLOPE * (deviation - CONFIDENCE_STEP))
+        return logistic(self._backend, CONFIDENCE_SLOPE * (deviation - CONFIDENCE_THRESHOLD))
 
-    def _similarity(self, middle_share: float) -> Array:
-        similarity = middle_share * self._middle_less_last
-        similarity += self._last
+    def _similarity(self, middle_weight: float) -> Array:
+        similarity = middle_weight * self._middle_minus_last
+        similarity += self._last_cosines
         return similarity
 
-    def _likeness(self, distances: Array, temperature: float) -> Array:
+    def _affinities(self, distances: Array, temperature: float) -> Array:
         exponents = distances * (-1 / temperature)
         return self._xp.exp(exponents, out=exponents)
 
@@ -138,18 +148,18 @@ class PatchRater:
     def _stretch(self, values: Array) -> Array:
         return self._backend.stretch(values, self._ones)
 
-    def _standard(self, values: Array) -> Array:
+    def _standardize(self, values: Array) -> Array:
         offsets = values - self._mean(values)
         return offsets / self._xp.sqrt(self._mean(offsets * offsets) + 1e-10)
 
 
 @functools.cache
-def _places(across: int) -> Array:
-    """Return four rows: the border's length in a patch for its area, x, y and x^2 + y^2."""
-    y, x = (np.indices((across, across)) + 0.5) / across - 0.5
-    border = np.zeros((across, across))
-    beside, top, bottom = SIDE_SHARES
-    border[:, [0, -1]] += beside
+def _position_cues(side: int) -> Array:
+    """Return four rows for a square grid: border length per unit area, x, y and x^2 + y^2."""
+    y, x = (np.indices((side, side)) + 0.5) / side - 0.5
+    border = np.zeros((side, side))
+    sides, top, bottom = SIDE_WEIGHTS
+    border[:, [0, -1]] += sides
     border[0] += top
     border[-1] += bottom
-    return np.array([across * border, x, y, x * x + y * y], np.float32).reshape(4, -1)
+    return np.array([side * border, x, y, x * x + y * y], np.float32).reshape(4, -1)

@@ -9,7 +9,7 @@ from scipy.stats import zscore
 from tests.literal import stretched
 
 
-def rate_patches(middle, last, attention, class_cosines, lengths):
+def rate_patches(middle, last, attention, class_cosines, norms):
     """Return the seeds, the ranks, the refitted chances and the confidence."""
     count = len(middle)
     across, identity = round(count**0.5), np.eye(count)
@@ -20,7 +20,7 @@ def rate_patches(middle, last, attention, class_cosines, lengths):
     similarity = 0.2 * middle @ middle.T + 0.8 * last @ last.T
     alike = np.exp((similarity - 1) / 0.105)
     alike /= alike.sum(axis=1, keepdims=True)
-    signs = np.array([np.log(attention[0]), *class_cosines, *np.log(lengths)])
+    signs = np.array([np.log(attention[0]), *class_cosines, *np.log(norms)])
     variances = (alike * cdist(alike @ places, places, "sqeuclidean")).sum(axis=1)
     seeds = (
         [0.58, -0.31, 0.26, 0.41, -0.48] @ zscore(signs @ alike.T, axis=1)

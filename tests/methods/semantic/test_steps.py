@@ -135,7 +135,7 @@ def test_bars_score_zero_and_leave_the_picture_as_it_would_be(backend):
     assert barred.confidence == bare.confidence
 
 
-def test_a_subject_on_a_plain_ground_is_exact_and_sure(backend):
+def test_a_subject_on_a_plain_background_is_exact_and_sure(backend):
     image = plain(255, 120, 90)
     image[20:50, 70:100] = 200, 0, 0
     result = gs.detect(image, SMALL, backend=backend)

@@ -38,7 +38,7 @@ def test_confidence_tells_subjects_from_textures_at_any_size():
     assert min(result.confidence for result in gs.detect_all(subjects, "semantic")) > 0.8
 
 
-def test_squares_on_plain_grounds_are_found():
+def test_squares_on_plain_backgrounds_are_found():
     assert missed_squares("semantic", "auto", range(6)) == []
 
 
