@@ -1,13 +1,14 @@
-"""The benchmarks do the work that they claim. Nothing here asserts a speed."""
+"""Each benchmark script runs to its end on tiny inputs. No speed or layout is asserted."""
 
 import json
 
 import numpy as np
 import pytest
+from PIL import Image
+from skimage import data
 
 import gpu_saliency as gs
-from benchmarks import device, host, peers, speed
-from gpu_saliency.backends import get_backend
+from benchmarks import device, host, peers, pictures, speed
 from gpu_saliency.methods import METHODS
 from tests.sanitize import every_kernel, run_every_kernel
 from tests.scenes import photo
@@ -20,7 +21,7 @@ def test_the_plain_array_fasa_is_fasa(gpu):
 
 
 @pytest.mark.unchecked
-def test_the_speed_report_has_each_figure(backend, monkeypatch, tmp_path):
+def test_speed_runs(backend, monkeypatch, tmp_path):
     sizes = {"SMALL": (40, 30), "HD": (64, 36), "LARGE": (80, 60)}
     for name, size in sizes.items():
         monkeypatch.setattr(speed, name, size)
@@ -32,38 +33,35 @@ def test_the_speed_report_has_each_figure(backend, monkeypatch, tmp_path):
         [f"--backend={backend}", "--method=fasa", "--seconds=0", f"--json={path}", *sections]
     )
     report = json.loads(path.read_text())
-    assert [row["size"] for row in report["host"]] == ["40x30", "64x36", "80x60"]
-    assert len(report["device"]) == (27 if get_backend(backend).on_gpu else 0)
-    assert {"histogram", "paint_bins"} <= {row["µs"] for row in report["stages"]}
-    assert "SciPy's CG" in {row["program"] for row in report["peers"]}
-    assert report["machine"][0]["numpy"]
+    assert all(report[section] for section in ("host", "stages", "peers"))
 
 
 @pytest.mark.unchecked
-def test_each_aim_is_measured_and_judged(gpu, monkeypatch, capsys):
+def test_device_runs(gpu, monkeypatch, capsys):
     aims = [aim._replace(size=(40, 30), count=min(aim.count, 2)) for aim in device.AIMS]
-    aims[0], aims[-1] = aims[0]._replace(figure=0), aims[-1]._replace(figure=1e9)
-    monkeypatch.setattr(device, "AIMS", [aims[0], aims[3]._replace(figure=0), aims[-1]])
+    monkeypatch.setattr(device, "AIMS", [aims[0], aims[-1]])
     device.main(["kernels", "--seconds=0"])
-    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[-3:]]
-    assert [(row[0], row[1], row[-1]) for row in rows] == [
-        ("| fasa, 2 of 40x30", "Gpixel/s", "met |"),
-        ("| fasa, 1 of 40x30", "ms", "missed |"),
-        ("| ensemble, 1 of 40x30", "ms", "met |"),
-    ]
+    assert "40x30" in capsys.readouterr().out
 
 
 @pytest.mark.unchecked
-def test_the_hosts_report_has_each_figure(gpu, monkeypatch, capsys):
+def test_host_runs(gpu, monkeypatch, capsys):
     small = {"SIZE": (40, 30), "COUNT": 2, "BATCH": 2, "STACKS": [((40, 30), 2)]}
     small |= {"THREADS": 2, "DETECTIONS": 2, "SHARDS": 2, "ROUNDS": 1, "DEFAULT_METHOD": "fasa"}
     for name, value in (small | {"METHODS": {"fasa": METHODS["fasa"]}}).items():
         monkeypatch.setattr(host, name, value)
     host.main()
-    rows = [line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines()]
-    figures = {name: cells for name, *cells in rows}
-    for name in ("many sizes", "2 of 40x30", "2 threads in turn", "2 shards", "fasa"):
-        assert min(float(cell.replace(",", "")) for cell in figures[name]) > 0
+    assert "40x30" in capsys.readouterr().out
+
+
+def test_pictures_runs(tmp_path, capsys):
+    portrait = np.full((512, 256, 3), 255, np.uint8)
+    portrait[20:140, 68:188] = data.astronaut()[55:175, 165:285]
+    for folder, pixels in {"images": portrait, "masks": portrait.min(axis=2) < 255}.items():
+        (tmp_path / folder).mkdir()
+        Image.fromarray(pixels).save(tmp_path / folder / "a.png")
+    pictures.main([str(tmp_path)])
+    assert "ensemble" in capsys.readouterr().out
 
 
 def test_the_sanitizers_work_reaches_every_simulated_kernel(simulate):

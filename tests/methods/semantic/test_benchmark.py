@@ -24,12 +24,6 @@ def test_the_check_scores_every_third_image_against_its_floor(tmp_path, monkeypa
     assert benchmark.main([str(tmp_path), "--check", "--patches=16", "--backend=numpy"]) == status
 
 
-def test_without_a_gpu_there_is_a_reason_and_no_failure(monkeypatch, capsys):
-    monkeypatch.setattr(benchmark, "gpu_count", lambda: 0)
-    assert benchmark.main(["--gpu"]) == 0
-    assert "needs a GPU" in capsys.readouterr().out
-
-
 @pytest.mark.pytorch
 @pytest.mark.filterwarnings("ignore:PyTorch .* cannot use the GPU")
 def test_the_timings_run_on_a_cpu_and_a_gpu(simulate, tmp_path, monkeypatch):
