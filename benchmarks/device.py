@@ -102,7 +102,7 @@ def device_rows(
             detect = partial(gs.detect, method=method, backend=backend.name)
             yield row(f"{method}, detect", "device", lambda one, f=detect: f(one[0]), on_device[:1])
 
-        # Only a plain ground reaches the kernels that judge one.
+        # Only a plain background reaches the kernels that judge one.
         product = Image.fromarray(scene(white_product, 0)[0]).resize(size)
         products = xp.repeat(xp.asarray(np.array(product))[None], count, axis=0)
         for images in (products[:1], products):

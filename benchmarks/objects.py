@@ -46,7 +46,7 @@ def cost(method: str, size: tuple[int, int], rounds: int) -> Row:
 
 
 def parts(mask: np.ndarray) -> int:
-    """Count pieces and holes together."""
+    """Count components and holes together."""
     return int(ndimage.label(mask)[1] + ndimage.label(~np.pad(mask, 1))[1] - 1)
 
 
@@ -55,7 +55,7 @@ def noisy_masks(method: str) -> Row:
     noisy = (np.clip(image + noise, 0, 255).astype(np.uint8) for image in photos(NOISY_SIZE))
     counts = [(parts(r.mask(0.5)), parts(r.mask())) for r in gs.detect_all(noisy, method)]
     raw, clean = (", ".join(map(str, column)) for column in zip(*counts, strict=True))
-    return {"Method": method, "Pieces and holes at 0.5": raw, "In the default mask": clean}
+    return {"Method": method, "Components and holes at 0.5": raw, "In the default mask": clean}
 
 
 def bare_square(image: Pixels, mask: np.ndarray) -> Pixels | None:

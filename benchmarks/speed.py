@@ -30,7 +30,7 @@ from benchmarks.timing import (
 from gpu_saliency.backends import Backend, get_backend
 from gpu_saliency.core.cores import cpu_threads
 from gpu_saliency.core.images import Images
-from gpu_saliency.engine.execution import Want, run_piece
+from gpu_saliency.engine.execution import Want, run_chunk
 from gpu_saliency.methods import METHODS
 
 SMALL, HD, LARGE = (400, 300), (1920, 1080), (4000, 3000)
@@ -106,7 +106,7 @@ def stage_rows(name: str, methods: list[str], size: Size, seconds: float) -> Ite
         with backend.xp.cuda.Device(backend.device):
             inputs = [Images(backend.xp.asarray(stack(size, count)))]
     for method in methods:
-        run = partial(run_piece, method=METHODS[method], want=Want("uint8"))
+        run = partial(run_chunk, method=METHODS[method], want=Want("uint8"))
         run(inputs[0], backend=backend)
         watch, start = Stopwatch(backend), time.perf_counter()
         rounds = measure(partial(run, backend=watch), inputs, seconds).rounds

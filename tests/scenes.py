@@ -50,15 +50,15 @@ def square_on_plain_ground(seed):
     """Return an image and the square's box. Odd seeds add noise; half have a faint square."""
     random = np.random.default_rng(seed)
     while True:
-        ground = random.integers(0, 256, 3)
+        background = random.integers(0, 256, 3)
         reach = 40 if seed % 4 < 2 else 255
-        color = np.clip(ground + random.integers(-reach, reach + 1, 3), 0, 255)
-        lab = rgb2lab(np.array([[ground, color]], np.uint8))[0]
+        color = np.clip(background + random.integers(-reach, reach + 1, 3), 0, 255)
+        lab = rgb2lab(np.array([[background, color]], np.uint8))[0]
         if np.linalg.norm(lab[0] - lab[1]) >= 15:
             break
     side = int(random.integers(24, 161))
     x, y = int(random.integers(8, 393 - side)), int(random.integers(8, 293 - side))
-    image = plain(ground)
+    image = plain(background)
     image[y : y + side, x : x + side] = color
     return with_noise(image, 3, seed) if seed % 2 else image, (x, y, x + side, y + side)
 

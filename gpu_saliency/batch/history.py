@@ -100,7 +100,5 @@ def _is_same_attempt(first: Line, last: Line, line: Line) -> bool:
         return False
     has_ended = last["shard"]["complete"] or last["input"] == input_file(last)
     starts_again = (line["input"], line["row"]) == (first["input"], first["row"])
-    is_same_shard = input_file(line) == input_file(last) and shard_version(line) == shard_version(
-        last
-    )
-    return is_same_shard and not (has_ended or starts_again)
+    this_shard, last_shard = ((input_file(one), shard_version(one)) for one in (line, last))
+    return this_shard == last_shard and not (has_ended or starts_again)

@@ -1,7 +1,6 @@
 """Compares a job with what the output folder holds: is it done, and what may it replace?"""
 
 import sys
-from collections.abc import Iterable
 
 from gpu_saliency.batch.history import History
 from gpu_saliency.batch.listing import STAGING
@@ -81,7 +80,7 @@ class ExistingOutputs:
         failures = line["shard"]["failed"] if line["shard"] and (present or not sizes) else None
         if present and failures is None and not any(sizes.values()):
             failures = _UNKNOWN_FAILURES
-        kinds_to_save = sorted_kinds({*job.kinds, *present})
+        kinds_to_save = products.sorted_keys({*job.kinds, *present})
         return job._replace(kinds=kinds_to_save, owns_name=True, earlier_failures=failures)
 
     def start(self, job: Job, line: Line | None, old_path: str | None) -> Job:
@@ -124,9 +123,3 @@ class ExistingOutputs:
 def _was_made_from(mark: Mark, job: Job, old_path: str | None) -> bool:
     has_moved = old_path is not None and mark.input == digest(old_path) and is_gone(old_path)
     return has_moved or mark.input == digest(job.input.path)
-
-
-def sorted_kinds(kinds: Iterable[str]) -> tuple[str, ...]:
-    """Fix the order, so that a shard has the same bytes however --save was written."""
-    kinds = set(kinds)
-    return (*(k for k in products.PRODUCTS if k in kinds), *sorted(kinds - set(products.PRODUCTS)))

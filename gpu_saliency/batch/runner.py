@@ -17,7 +17,7 @@ from gpu_saliency.batch.plan import Planner
 from gpu_saliency.batch.pools.cluster import ClusterPool
 from gpu_saliency.batch.pools.local import LocalPool
 from gpu_saliency.batch.recorder import Recorder
-from gpu_saliency.batch.resume import ExistingOutputs, sorted_kinds
+from gpu_saliency.batch.resume import ExistingOutputs
 from gpu_saliency.batch.summary import RunSummary
 from gpu_saliency.datasets.jobs import SOURCE, RunConfig
 from gpu_saliency.datasets.settings import Settings
@@ -138,4 +138,4 @@ def _checked_kinds(kinds: set[str], crops: Sequence[products.Crop]) -> tuple[str
         raise ValueError(
             f"Cannot save {min(unknown)!r}. Choose from {','.join(known)}, or give none alone."
         )
-    return sorted_kinds({*products.keys_of(kinds - {SOURCE}, crops), *(kinds & {SOURCE})})
+    return products.sorted_keys(kinds - {"crop"} | {crop.key for crop in crops if "crop" in kinds})

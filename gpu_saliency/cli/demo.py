@@ -75,12 +75,7 @@ def _is_ours(path: Path) -> bool:
 
 
 def _save(pixels: "Pixels", path: Path) -> None:
-    """Write under another name first, so that a stopped run leaves no partial picture."""
-    import tempfile
-
+    from gpu_saliency.io import storage
     from gpu_saliency.io.png import encode_png
 
-    with tempfile.TemporaryDirectory(prefix=".demo-", dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        draft.write_bytes(encode_png(pixels, _MARK))
-        draft.replace(path)
+    storage.at(str(path)).write_bytes(encode_png(pixels, _MARK), staging=str(path.parent))

@@ -24,6 +24,12 @@ SetOption = Annotated[
 ]
 
 
+def parse_save(options: list[str]) -> set[str]:
+    """Return the kinds that all the ``--save`` options name."""
+    kinds = {kind.strip().lower() for option in options for kind in option.split(",")}
+    return set() if kinds == {"none"} else kinds
+
+
 def parse_method(name: str, settings: list[str] | None) -> Method:
     """Return the named method with the ``--set`` options applied."""
     if ":" in name:

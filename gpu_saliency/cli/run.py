@@ -13,7 +13,7 @@ from gpu_saliency.cli.crop_options import (
     CropSizeOption,
     parse_crops,
 )
-from gpu_saliency.cli.options import BackendOption, SetOption, parse_method
+from gpu_saliency.cli.options import BackendOption, SetOption, parse_method, parse_save
 from gpu_saliency.cli.terminal import INTERRUPTED, SOME_FAILED, refusals, say
 from gpu_saliency.methods import DEFAULT_METHOD, METHODS
 
@@ -143,7 +143,7 @@ def run(
                     "--cluster takes a scheduler's address, and neither --devices nor --workers: "
                     "the cluster has its own."
                 )
-            kinds = _parse_save(save or ["map"])
+            kinds = parse_save(save or ["map"])
             summary = runner.run(
                 inputs,
                 out,
@@ -192,11 +192,6 @@ def _settings(
     earlier_options: dict[str, Any] = {n: value for n, value in recorded.items() if n in given}
     chosen = parse_method(recorded["method"], earlier + (changes or []))
     return Settings(chosen, **earlier_options | options)
-
-
-def _parse_save(options: list[str]) -> set[str]:
-    kinds = {kind.strip().lower() for option in options for kind in option.split(",")}
-    return set() if kinds == {"none"} else kinds
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

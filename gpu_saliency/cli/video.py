@@ -11,7 +11,13 @@ from typing import Annotated
 import typer
 
 from gpu_saliency.cli.crop_options import AspectOption, CropSizeOption, parse_crops
-from gpu_saliency.cli.options import BackendOption, MethodOption, SetOption, parse_method
+from gpu_saliency.cli.options import (
+    BackendOption,
+    MethodOption,
+    SetOption,
+    parse_method,
+    parse_save,
+)
 from gpu_saliency.cli.terminal import INTERRUPTED, SOME_FAILED, refusals, say
 from gpu_saliency.core.errors import ConvergenceError, MethodError
 from gpu_saliency.io.video import VideoError, VideoReader
@@ -60,7 +66,11 @@ def video(
 
     status, ending, outputs = 0, "", None
     with refusals():
-        kinds = _parse_save(save or ["preview,map"])
+        kinds = parse_save(save or ["preview,map"])
+        if unknown := kinds.difference(_KINDS):
+            raise ValueError(
+                f"--save takes any of {','.join(_KINDS)}, or none, not {min(unknown)!r}."
+            )
         crop, *more_crops = parse_crops(kinds, aspects, crop_size) or [None]
         if more_crops:
             raise ValueError("A video takes one --aspect. Give each shape its own output folder.")
@@ -115,14 +125,6 @@ def video(
     if status:
         say(ending)
         raise typer.Exit(status)
-
-
-def _parse_save(options: list[str]) -> set[str]:
-    kinds = {kind.strip().lower() for option in options for kind in option.split(",")}
-    if kinds != {"none"} and not kinds <= set(_KINDS):
-        given = ",".join(options)
-        raise ValueError(f"--save takes any of {','.join(_KINDS)}, or none, not {given!r}.")
-    return kinds - {"none"}
 
 
 @contextmanager

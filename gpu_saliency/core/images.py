@@ -137,14 +137,14 @@ class Images:
         return maps
 
     def room_for_maps(self, dtype: str) -> Arrays:
-        """Allocate a host array or a list for all maps, to be filled one sub-batch at a time."""
+        """Allocate a host array or a list for all maps, to be filled one chunk at a time."""
         return np.empty(self.arrays.shape[:3], dtype) if self.is_stack else [None] * len(self)
 
-    def join(self, pieces: Sequence[Arrays], xp: Any) -> Arrays:
-        """Concatenate the maps of consecutive sub-batches. `xp` is the backend's array module."""
+    def join(self, chunks: Sequence[Arrays], xp: Any) -> Arrays:
+        """Concatenate the maps of consecutive chunks. `xp` is the backend's array module."""
         if not self.is_stack:
-            return [plane for piece in pieces for plane in piece]
-        return sys.modules["torch"].cat(pieces) if is_tensor(pieces[0]) else xp.concatenate(pieces)
+            return [plane for chunk in chunks for plane in chunk]
+        return sys.modules["torch"].cat(chunks) if is_tensor(chunks[0]) else xp.concatenate(chunks)
 
 
 def _shapes_if_all_valid(given: Sequence[Any], channel_axis: int) -> NDArray[np.int64] | None:

@@ -45,9 +45,7 @@ class Job(NamedTuple):
     kinds: tuple[str, ...]  # What to save, such as "map".
     owns_name: bool = False  # An earlier run gave it this name, so it may replace those outputs.
     moved_from: str | None = None
-    conflict: str | None = (
-        None  # Why it must not be done, such as another program's file in the way.
-    )
+    conflict: str | None = None  # Why it must not be done, such as a foreign file in the way.
     was_unreadable: bool = False  # It is a shard whose newest line is an error of the whole file.
     # The number of failed images in the shard's existing results. None if there are none, or if
     # they stop where the shard was truncated.

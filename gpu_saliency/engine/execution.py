@@ -1,4 +1,4 @@
-"""`execute`: the one way from checked images to what a method makes of them."""
+"""`execute` runs a method on checked images. Every public call and command goes through it."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,16 +20,16 @@ from gpu_saliency.methods.base import Estimate, Method, qualified_name
 
 @dataclass(frozen=True)
 class Want:
-    """What a caller needs. The rest is neither computed nor downloaded."""
+    """Which outputs a caller wants. The others are neither computed nor downloaded."""
 
-    maps: str | None = "float32"  # their type
-    objects: bool = False  # and with them, confidences
-    stages: bool = False
-    alpha: bool = True  # whether maps are scaled by their pixels' opacity
+    maps: str | None = "float32"  # The maps' dtype, or None for no maps.
+    objects: bool = False  # Confidences come with the objects.
+    stages: bool = False  # The intermediate pictures for `explain`.
+    alpha: bool = True  # Multiply each map by its image's alpha channel.
 
 
-class Row(NamedTuple):
-    """What a method made of one image."""
+class Findings(NamedTuple):
+    """What a method found in one image."""
 
     map: UserArray = None
     objects: tuple[SalientObject, ...] = ()
@@ -39,18 +39,18 @@ class Row(NamedTuple):
 
 @dataclass
 class Outputs:
-    """Columns with a row for each image. One that was not wanted is empty."""
+    """Each field has an entry for every image, or is empty if it was not wanted."""
 
-    maps: Arrays = None  # stacked if the images are; on the host unless one of them is on a GPU
-    errors: dict[int, Exception] = field(default_factory=dict)  # whose rows mean nothing
-    findings: list[Row] = field(default_factory=list)  # without their maps
+    maps: Arrays = None  # Stacked if the images are, and on the host unless an image is on a GPU.
+    errors: dict[int, Exception] = field(default_factory=dict)  # Only the images that failed.
+    findings: list[Findings] = field(default_factory=list)  # Their `map` is left empty.
     stages: list[dict[str, NDArray[Any]]] = field(default_factory=list)  # (H, W), on the host
 
     @property
     def objects(self) -> list[tuple[SalientObject, ...]]:
         return [row.objects for row in self.findings]
 
-    def row(self, index: int) -> Row:
+    def findings_of(self, index: int) -> Findings:
         return self.findings[index]._replace(map=None if self.maps is None else self.maps[index])
 
     def raise_first_error(self) -> None:
@@ -61,37 +61,37 @@ class Outputs:
 def execute(
     images: Images, method: Method, backend: Backend, want: Want, threads: int | None = None
 ) -> Outputs:
-    """Run a method in pieces that fit. An image that fails does so alone, with its own error."""
+    """Run a method in chunks that fit. An image that fails does so alone, with its own error."""
     images = images.within_reach(backend.device)
-    # Pieces fill one host stack as they go, which saves a serial copy and half the memory.
+    # Each chunk writes its maps into one host array, which saves a copy and half the memory.
     fills = want.maps is not None and len(images) > 1 and images.on_host
     room = backend.room_for_maps(images, str(want.maps)) if fills else None
     images = images.with_room(room)
 
     def work(span: slice) -> tuple[int, Outputs]:
-        # Several images that run out of memory are halved, until one that does not fit is alone.
-        run = run_piece if span.stop - span.start > 1 else _run_alone
-        piece = run(images[span], method, backend, want)
+        # `map_chunks` halves a chunk that runs out of memory, down to a single image.
+        run = run_chunk if span.stop - span.start > 1 else _run_alone
+        chunk = run(images[span], method, backend, want)
         if room is not None:
-            room[span], piece.maps = piece.maps, None
-        return span.start, piece
+            room[span], chunk.maps = chunk.maps, None
+        return span.start, chunk
 
-    pieces = map_chunks(work, images, backend, threads, method.has_network)
+    chunks = map_chunks(work, images, backend, threads, method.has_network)
     outputs = Outputs(room)
-    for start, piece in pieces:
-        outputs.errors |= {start + index: error for index, error in piece.errors.items()}
-        outputs.findings += piece.findings
-        outputs.stages += piece.stages
-    if room is None and len(pieces) == 1:
-        outputs.maps = pieces[0][1].maps
+    for start, chunk in chunks:
+        outputs.errors |= {start + index: error for index, error in chunk.errors.items()}
+        outputs.findings += chunk.findings
+        outputs.stages += chunk.stages
+    if room is None and len(chunks) == 1:
+        outputs.maps = chunks[0][1].maps
     elif room is None and want.maps is not None and not (images.is_stack and outputs.errors):
         with backend.working_on(images):
-            outputs.maps = images.join([piece.maps for _, piece in pieces], backend.xp)
+            outputs.maps = images.join([chunk.maps for _, chunk in chunks], backend.xp)
     return outputs
 
 
-def run_piece(images: Images, method: Method, backend: Backend, want: Want) -> Outputs:
-    """Upload, compute with no wait, and download."""
+def run_chunk(images: Images, method: Method, backend: Backend, want: Want) -> Outputs:
+    """Upload the images, queue all the work on them, and then wait once for the results."""
     with backend.working_on(images):
         batch = backend.load(images)
         batch.planes.update({name: backend.load_planes(p) for name, p in images.planes.items()})
@@ -120,21 +120,21 @@ def run_piece(images: Images, method: Method, backend: Backend, want: Want) -> O
         confidences, *tables = downloaded[len(stages) :]
         rule, rated = regions.mask_rule, confidences.ravel().tolist()
         outputs.findings = [
-            Row(None, objects, rated[index] if objects else 0.0, rule)
+            Findings(None, objects, rated[index] if objects else 0.0, rule)
             for index, objects in enumerate(regions.objects(tables))
         ]
     return outputs
 
 
 def _find_objects(backend: Backend, batch: Batch, estimate: Estimate, flat: Array) -> list[Array]:
-    """Return the confidences, and then the tables that the regions make objects of."""
+    """Return the confidences, followed by the tables that `Regions.objects` takes."""
     maps = Maps(flat, batch.layout, batch.host_layout)
     components = backend.find_components(maps, estimate.regions.mask_rule)
     confidences, background = estimate.confidence, estimate.background
     if confidences is None or background is not None:
         rated = backend.rate_confidence(batch, estimate.regions.windows(), maps, components)
         if confidences is not None and background is not None:
-            # A method's own measure has not seen the map where a plain background overruled it.
+            # The method rated its own map, before the plain-background step changed that map.
             trust = background.trust.astype(np.float32)[:, None, None] / 255
             rated = backend.xp.maximum(confidences, trust * rated)
         confidences = rated
@@ -142,7 +142,7 @@ def _find_objects(backend: Backend, batch: Batch, estimate: Estimate, flat: Arra
 
 
 def _paint_stages(estimate: Estimate) -> dict[str, Array]:
-    """Paint each stage stretched, after the regions' numbers as whole numbers."""
+    """Paint the regions' labels, and then each intermediate table, scaled to [0, 1]."""
     regions, painted = estimate.regions, {}
     if (numbers := regions.numbers()) is not None:
         painted[regions.name] = regions.paint(numbers, "float32").astype(np.int32)
@@ -163,12 +163,12 @@ def _run_alone(image: Images, method: Method, backend: Backend, want: Want) -> O
     """
     for _ in range(2 if backend.on_gpu else 1):
         try:
-            return run_piece(image, method, backend, want)
+            return run_chunk(image, method, backend, want)
         except MemoryError as error:
             cause = str(error)
     advice = MemoryError(f"out of memory; try a smaller max_size or --max-size ({cause})")
     nothing = [np.zeros((1, 1), want.maps)]
-    return Outputs(nothing, {0: advice}, [Row()] * want.objects, [{}] * want.stages)
+    return Outputs(nothing, {0: advice}, [Findings()] * want.objects, [{}] * want.stages)
 
 
 def _status_error(status: int, method: Method) -> Exception:

@@ -119,7 +119,7 @@ class Method(ABC):
         return Spec(qualified_name(self), self.revision, as_json(parameters_of(self)))
 
     def prepare(self) -> None:  # noqa: B027
-        """Fetch what the method needs, once before any worker starts, or raise the cure."""
+        """Fetch what the method needs, once before any worker starts, or raise why it cannot."""
 
     @abstractmethod
     def estimate(self, backend: Backend, batch: Batch) -> Estimate:

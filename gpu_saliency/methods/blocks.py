@@ -1,4 +1,4 @@
-"""The building blocks as methods, so that they take the same way as any other."""
+"""The building blocks as methods, so that `execute` runs them like any other."""
 
 from dataclasses import dataclass
 

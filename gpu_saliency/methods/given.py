@@ -34,7 +34,7 @@ def as_map(given: object, *, stretch: bool = False) -> UserArray:
     """Return a map as (h, w, 1) float32 on its own device, in [0, 1] but for rounding.
 
     Unsigned 8 and 16 bits span their type. Other values, such as logits, are stretched if they
-    leave [0, 1]. With `stretch`, any map is that is not constant.
+    leave [0, 1]. With `stretch`, every map that is not constant is stretched.
     """
     plane: Any = given
     if isinstance(given, Image.Image) and given.mode in ("P", "LA", "RGB", "RGBA"):

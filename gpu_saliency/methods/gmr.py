@@ -12,7 +12,7 @@ from gpu_saliency.methods.scene import Scene
 
 @dataclass(frozen=True, kw_only=True)
 class Gmr(RankingMethod):
-    """A classic baseline: what is unlike all four sides seeds a second ranking.
+    """A classic baseline: rank from each side, then again from the regions unlike all four.
 
     It has the parameters of every method that ranks superpixels; see docs/methods.md.
 

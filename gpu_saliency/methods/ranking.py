@@ -32,11 +32,11 @@ class Ranker:
     """Solves (D + damping mean(D) I - alpha W) g = y on one scene, for any seeds y."""
 
     def __init__(self, scene: Scene, method: RankingMethod, features: Array | None = None) -> None:
-        """Edges are as long as their ends differ in (N, R, K) `features`, or else in colour."""
+        """An edge's length is the distance between its ends' `features`, or else their colours."""
         if features is None:
             graph = scene.graph(join_border=True, two_hops=True)
         else:
-            nodes = dataclasses.replace(scene.superpixels, colors=_in_spreads(scene, features))
+            nodes = dataclasses.replace(scene.superpixels, colors=_standardized(scene, features))
             graph = scene.backend.connect(nodes, True, True)
         scale = method.falloff / scene.xp.maximum(graph.longest - graph.shortest, 1e-3)
         self._scene, self._alpha = scene, method.alpha
@@ -50,8 +50,8 @@ class Ranker:
         return self._scene.stretch(ranks)
 
 
-def _in_spreads(scene: Scene, features: Array) -> Array:
-    """Return features of any scale in units of their whole spread."""
+def _standardized(scene: Scene, features: Array) -> Array:
+    """Centre features of any scale, and divide them by the root of their total variance."""
     offsets = features - scene.mean(features)
     variances = scene.mean(offsets * offsets).swapaxes(1, 2)
     total = scene.backend.mean(variances, scene.xp.ones_like(variances)) * features.shape[1]

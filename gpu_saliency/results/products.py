@@ -8,7 +8,7 @@ its options.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
@@ -80,19 +80,9 @@ class Crop:
         )
 
 
-def keys_of(kinds: Iterable[str], wanted_crops: Sequence[Crop] = (Crop(),)) -> tuple[str, ...]:
-    """Turn the kinds that ``--save`` names into keys, in a fixed order and each once.
-
-    Examples
-    --------
-    >>> keys_of(["crop", "map"])
-    ('map', 'crop_1x1_jpg')
-    """
-    kinds = set(kinds)
-    if unknown := kinds.difference(KINDS):
-        raise ValueError(f"Cannot save {min(unknown)!r}. The kinds are {', '.join(KINDS)}.")
-    crop_keys = {crop.key for crop in wanted_crops if "crop" in kinds}
-    return (*(kind for kind in PRODUCTS if kind in kinds), *sorted(crop_keys))
+def sorted_keys(keys: Collection[str]) -> tuple[str, ...]:
+    """Fix the order, so that a shard has the same bytes however --save was written."""
+    return (*(key for key in PRODUCTS if key in keys), *sorted(set(keys) - PRODUCTS.keys()))
 
 
 def is_key(text: str) -> bool:

@@ -15,7 +15,7 @@ from gpu_saliency.core.checks import checked_flag
 from gpu_saliency.core.images import Images
 from gpu_saliency.core.samples import Sample, name_error
 from gpu_saliency.core.types import AnyImage, ArrayT, DetectOptions, HostImage, Kind
-from gpu_saliency.engine.execution import Outputs, Row, Want, execute
+from gpu_saliency.engine.execution import Findings, Outputs, Want, execute
 from gpu_saliency.engine.loading import ReadOptions, load_one
 from gpu_saliency.methods import Method
 from gpu_saliency.methods.given import GivenMap, as_map
@@ -58,14 +58,16 @@ class Result(Generic[Kind]):
     ((120, 160), 1)
     """
 
-    def __init__(self, sample: Sample, row: Row | None = None, backend: str = "auto") -> None:
-        row = row or Row()
+    def __init__(
+        self, sample: Sample, findings: Findings | None = None, backend: str = "auto"
+    ) -> None:
+        findings = findings or Findings()
         self.sample, self._backend = sample, backend
         self.source, self.error = sample.source, sample.error
         self.full_size = None if sample.error else sample.full_size
-        self.map = cast(Kind, None) if row.map is None else self._like_input(row.map)
-        self.objects, self.confidence = row.objects, row.confidence
-        self._mask_rule = row.mask_rule
+        self.map = cast(Kind, None) if findings.map is None else self._like_input(findings.map)
+        self.objects, self.confidence = findings.objects, findings.confidence
+        self._mask_rule = findings.mask_rule
 
     @overload
     @staticmethod
@@ -382,4 +384,4 @@ def result_of(
 def _result_from_row(sample: Sample, outputs: Outputs, row: int, backend: Backend) -> Result[Any]:
     if row in outputs.errors:
         return Result(Sample(sample.source, error=name_error(outputs.errors[row], sample.source)))
-    return Result(sample, outputs.row(row), backend.name)
+    return Result(sample, outputs.findings_of(row), backend.name)

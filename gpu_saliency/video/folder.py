@@ -8,9 +8,13 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from gpu_saliency.io.marks import HEAD_BYTES, UNKNOWN_ORIGIN, Mark, parse_mark
+from gpu_saliency.io.marks import HEAD_BYTES, MARK_TEXT, Mark
 
 FRAMES = "frames.jsonl"
+# Every output has this text. One that is too old to have a mark as well counts as _UNKNOWN_ORIGIN.
+VIDEO_FORMAT = "gpu-saliency-video/1"
+_UNKNOWN_ORIGIN = Mark("", "")
+_VIDEO_OR_JSON = re.compile(rb"....ftyp|\x1a\x45\xdf\xa3|\{", re.DOTALL)
 
 _OUTPUT_NAME = re.compile(r"frames\.jsonl|(preview|crop)\.mp4|map(\.\d+x\d+)?\.mkv", re.IGNORECASE)
 _INPUT_SIZE = re.compile(rb'"input_size": (\d+)')
@@ -18,6 +22,15 @@ _INPUT_SIZE = re.compile(rb'"input_size": (\d+)')
 _NO_CONTENT = re.compile(rb"(....ftyp.{,60}free....ftyp.{,40})?", re.DOTALL)
 _STAGING_PREFIX = ".gpu-saliency-unfinished-"
 _DIGEST_SAMPLES, _SAMPLE_BYTES = 64, 1 << 18
+
+
+def _find_mark(head: bytes) -> Mark | None:
+    """Find the mark in the first `HEAD_BYTES` of an MP4, a Matroska file or frames.jsonl."""
+    if not _VIDEO_OR_JSON.match(head):
+        return None
+    if found := MARK_TEXT.search(head.decode("latin-1")):
+        return Mark(*found.groups())
+    return _UNKNOWN_ORIGIN if VIDEO_FORMAT.encode() in head else None
 
 
 def _content_digest(path: Path, size: int) -> str:
@@ -67,7 +80,7 @@ class OutputFolder:
             for path in sorted(self._staging.iterdir(), key=lambda path: path.name == FRAMES):
                 earlier.pop(path.replace(self.path / path.name), None)
             for path in earlier:
-                if frames != before or parse_mark(self._head(path)) != self.mark:
+                if frames != before or _find_mark(self._head(path)) != self.mark:
                     path.unlink()  # It does not match the new frames.jsonl.
                     self.removed.append(path.name)
             for left_by_a_crash in self.path.glob(f"{_STAGING_PREFIX}*"):
@@ -94,12 +107,12 @@ class OutputFolder:
         size = _INPUT_SIZE.search(heads.get(self.path / FRAMES, b""))
         before = min(int(size[1]), self.input_size) if size else self.input_size
         names = {self.mark.input, _content_digest(self._source, before)}
-        marks = {path: parse_mark(head) for path, head in heads.items()}
+        marks = {path: _find_mark(head) for path, head in heads.items()}
         earlier = {path: mark is None or mark.input in names for path, mark in marks.items()}
         if not (self._overwrite or all(earlier.values())):
             origin = (
                 "an older version, which did not record their clip"
-                if UNKNOWN_ORIGIN in marks.values()
+                if _UNKNOWN_ORIGIN in marks.values()
                 else f"another clip, or from {self._source} before it changed"
             )
             raise FileExistsError(
@@ -115,7 +128,7 @@ class OutputFolder:
         if path.is_file() and not path.is_symlink():
             with path.open("rb") as file:
                 head = file.read(HEAD_BYTES)
-            if parse_mark(head) or _NO_CONTENT.fullmatch(head):
+            if _find_mark(head) or _NO_CONTENT.fullmatch(head):
                 return head
         raise FileExistsError(
             f"{path} was not written by gpu-saliency. Move it, or choose another output folder."

@@ -9,12 +9,11 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from gpu_saliency.io.marks import VIDEO_FORMAT
 from gpu_saliency.io.video import Frame, VideoReader
 from gpu_saliency.results import crops
 from gpu_saliency.results.products import Crop
 from gpu_saliency.results.result import Result
-from gpu_saliency.video.folder import FRAMES, OutputFolder
+from gpu_saliency.video.folder import FRAMES, VIDEO_FORMAT, OutputFolder
 from gpu_saliency.video.motion import SmallFrame
 from gpu_saliency.video.writers import CropWriter, MapWriter, PreviewWriter
 

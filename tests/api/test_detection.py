@@ -290,14 +290,14 @@ def test_an_idle_gpu_does_not_wait_for_a_slow_source(pretend_gpu, monkeypatch):
 
 
 def test_an_image_too_large_for_memory_fails_alone(pretend_gpu, monkeypatch):
-    run_piece = execution.run_piece
+    run_chunk = execution.run_chunk
 
     def run_in_little_memory(images, *arguments):
         if any(image.shape[0] > 32 for image in images):
             raise MemoryError("no room")
-        return run_piece(images, *arguments)
+        return run_chunk(images, *arguments)
 
-    monkeypatch.setattr(execution, "run_piece", run_in_little_memory)
+    monkeypatch.setattr(execution, "run_chunk", run_in_little_memory)
     # Enough for the large image to share a chunk with others.
     images = [scene(0), scene(1, 40), *[scene(2)] * 10]
     first, large, *rest = gs.detect_all(images, errors="yield", **QUICK)

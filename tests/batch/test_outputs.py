@@ -189,17 +189,17 @@ def test_gpu_batches_are_sized_in_pixels_and_lack_of_memory_fails_one_image(
         xp, working_on, must_compile = np, nullcontext, False
         room_for_maps = staticmethod(lambda images, dtype: None)
 
-    batches, run_piece = [], execution.run_piece
+    batches, run_chunk = [], execution.run_chunk
 
     def run_in_little_memory(images, method, backend, *options):
         batches.append(len(images))
         if any(image.shape[1] == 65 for image in images):
             raise MemoryError("no room")
-        return run_piece(images, method, get_backend("numpy"), *options)
+        return run_chunk(images, method, get_backend("numpy"), *options)
 
     for module in (startup, pipeline, rendering):
         monkeypatch.setattr(module, "get_backend", lambda name: Gpu)
-    monkeypatch.setattr(execution, "run_piece", run_in_little_memory)
+    monkeypatch.setattr(execution, "run_chunk", run_in_little_memory)
     make(numbered(photos, 20), "001.jpg", size=(65, 48))
     assert "001.jpg: out of memory" in run(photos, "-o", out, status=1)
     assert (max(batches), len(files_in(out))) == (3, 19)

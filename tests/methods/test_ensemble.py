@@ -172,7 +172,7 @@ def test_the_method_follows_its_description(backend, method, index):
 
 def test_texture_alone_marks_an_object():
     image = with_noise(plain(128), 2)
-    image[250:] = 90  # so that the ground is not plain
+    image[250:] = 90  # so that the background is not plain
     image[:, :60] = 160
     image[60:170, 220:340] = with_noise(image[60:170, 220:340, :1], 20)
 
@@ -185,7 +185,7 @@ def test_texture_alone_marks_an_object():
 
 def test_a_second_object_of_another_colour_is_kept_though_far_from_the_first():
     image = plain(230)
-    image[:, :200] = 180  # so that the ground is not plain
+    image[:, :200] = 180  # so that the background is not plain
     image[150:280, 250:380], image[20:60, 20:60] = (200, 30, 30), (20, 110, 40)
     boxes = [found.box for found in gs.detect(image, "ensemble").objects]
     np.testing.assert_allclose(boxes, [(250, 150, 380, 280), (20, 20, 60, 60)], atol=3)

@@ -38,7 +38,10 @@ def test_a_key_says_all_about_its_crop(across, down, size, margin, extension):
 
 def test_equal_shapes_are_saved_once_and_others_apart():
     crops = parse_crops(["crop"], ["16:9", "1920x1080", "9/16", "1"])
-    suffixes = [products.suffix(key) for key in products.keys_of(["crop", "mask", "map"], crops)]
+    suffixes = [
+        products.suffix(key)
+        for key in products.sorted_keys({"mask", "map", *(crop.key for crop in crops)})
+    ]
     assert suffixes == [".png", ".mask.png", ".crop_16x9.jpg", ".crop_1x1.jpg", ".crop_9x16.jpg"]
 
 

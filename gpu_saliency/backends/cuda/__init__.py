@@ -19,7 +19,8 @@ def open_device(device: int) -> CudaBackend:
     except Exception as error:  # Beside another CUDA's libraries, it raises TypeError too.
         raise BackendError(
             f"cuda:{device} cannot run, because CuPy does not load ({_first_line(error)}): "
-            f"{install_hint(extra)}. PyTorch must be built for the same CUDA; see docs/backends.md."
+            f"{install_hint(extra)}. PyTorch must be built for the same CUDA: see "
+            "docs/backends.md#install-for-a-gpu."
         ) from error
     try:
         return CudaBackend(cupy, device)

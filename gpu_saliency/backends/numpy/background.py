@@ -135,10 +135,8 @@ def _outline_cells(
     background = near[np.arange(len(y)), squared_gaps.argmin(axis=1)]
     contrasts = distance(near - background[:, None])
     # A pale part beside a dark one must not be lost to the dark one's threshold.
-    strongest, palest = (
-        contrasts.max(axis=1),
-        np.where(is_solid[around], contrasts, 255).min(axis=1),
-    )
+    strongest = contrasts.max(axis=1)
+    palest = np.where(is_solid[around], contrasts, 255).min(axis=1)
     share = np.where(squared_gaps.min(axis=1) <= 2, rules.OUTER_SHARE, rules.INNER_SHARE)
     threshold = np.minimum(strongest, palest) * share // 100
     threshold = np.minimum(np.maximum(threshold, least), rules.ALL_BACKGROUND - 1)

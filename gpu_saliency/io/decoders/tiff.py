@@ -236,11 +236,9 @@ def _to_unit_range(values: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def _to_uint8(values: NDArray[Any]) -> NDArray[np.uint8]:
-    return (
-        values
-        if values.dtype == np.uint8
-        else np.rint(_to_unit_range(values) * 255).astype(np.uint8)
-    )
+    if values.dtype == np.uint8:
+        return values
+    return np.rint(_to_unit_range(values) * 255).astype(np.uint8)
 
 
 def _to_rgb(mode: str, color: NDArray[Any], info: dict[Any, Any]) -> NDArray[np.uint8]:

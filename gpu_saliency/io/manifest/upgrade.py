@@ -72,11 +72,8 @@ class LineUpgrader:
         line["error"] = line["error"] and line["error"].replace(file, redact(file))
         line["objects"] = [{"area": None} | found for found in line["objects"]]
         class_name = settings["method"].removesuffix("-paper").capitalize()
-        line["settings"] = settings | {
-            "qualified_name": f"gpu_saliency:{class_name}",
-            "revision": 1,
-        }
-        line["settings"] |= dict.fromkeys(("weights", "changed", "member", "column"))
+        line["settings"] = settings | dict.fromkeys(("weights", "changed", "member", "column"))
+        line["settings"] |= {"qualified_name": f"gpu_saliency:{class_name}", "revision": 1}
         if shard:
             failed = 0 if shard["complete"] else None
             line["shard"] = shard | {"input": redact(file), "format": "tar", "failed": failed}
