@@ -29,7 +29,6 @@ from benchmarks.pipeline import CHECKOUT, multiply, watch, write_photos
 from benchmarks.timing import Row, markdown
 from gpu_saliency.batch import pipeline, runner
 from gpu_saliency.batch.pools.startup import start_backend
-from gpu_saliency.core.heap import keep_freed_memory
 from gpu_saliency.datasets.settings import Settings
 from gpu_saliency.io.images import read_image
 from gpu_saliency.io.png import encode_png
@@ -168,7 +167,6 @@ def crop_rows(scratch: Path, backend: str, count: int = 5) -> Iterator[Row]:
 def host_rows(scratch: Path, backend: str, count: int = 1280) -> Iterator[Row]:
     if not start_backend(get_method(DEFAULT_METHOD), backend).on_gpu:
         return
-    keep_freed_memory()  # as a worker does
     folder = write_dataset(write_photos(scratch, (400, 300)), scratch / "in", count)
     contents = [path.read_bytes() for path in folder.iterdir()]
 

@@ -19,7 +19,6 @@ from benchmarks.timing import Row, markdown
 from gpu_saliency.backends import get_backend
 from gpu_saliency.core.cores import cpu_threads
 from gpu_saliency.core.extras import require
-from gpu_saliency.core.heap import keep_freed_memory
 from gpu_saliency.io.video import ColorTags, VideoReader
 from gpu_saliency.methods import DEFAULT_METHOD, METHODS, get_method
 from gpu_saliency.results.masks import levels
@@ -153,7 +152,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(markdown([{"Method": m} | steadiness(options.file, m, options) for m in methods]))
         return
 
-    keep_freed_memory()
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for size in options.size or ["1080p"]:

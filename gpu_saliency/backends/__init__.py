@@ -6,6 +6,8 @@ import os
 import re
 import warnings
 
+import numpy as np
+
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.driver import gpu_count, gpu_is_present
 from gpu_saliency.core.arrays import UserArray, device_index
@@ -48,6 +50,7 @@ def _fastest(device: int | None, process: int) -> Backend:
 
 @functools.cache
 def _open(name: str, process: int) -> Backend:
+    _keep_freed_memory()
     if name.startswith("cuda:"):
         from gpu_saliency.backends.cuda import open_device
 
@@ -63,3 +66,12 @@ def _open(name: str, process: int) -> Backend:
     from gpu_saliency.backends.numpy import NumpyBackend
 
     return NumpyBackend()
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each call's memory to the system, only to fault it in again.
+
+    It keeps up to twice the largest block that was ever freed; see M_MMAP_THRESHOLD in mallopt(3).
+    So this block, which is never touched, has the same effect as loading one large photo.
+    """
+    np.empty(16 << 20, np.uint8)

@@ -11,7 +11,6 @@ from gpu_saliency.cli.evaluate import evaluate
 from gpu_saliency.cli.export import export
 from gpu_saliency.cli.run import run
 from gpu_saliency.cli.video import video
-from gpu_saliency.core.heap import keep_freed_memory
 
 app = typer.Typer(
     help="Find the salient object in images and video.",
@@ -44,5 +43,4 @@ def _options(
 
 
 def main() -> None:
-    keep_freed_memory()
     app(prog_name="gpu-saliency")

@@ -20,7 +20,6 @@ from gpu_saliency.backends import gpu_count
 from gpu_saliency.batch.errors import FATAL_ERRORS, OutputError, TaskLostError
 from gpu_saliency.batch.pipeline import Collect
 from gpu_saliency.batch.pools.startup import start_backend
-from gpu_saliency.core.heap import keep_freed_memory
 from gpu_saliency.datasets.jobs import Outcome
 
 # The workers already fill the cores, so libraries get one thread, unless the user has set another.
@@ -136,7 +135,6 @@ def _only_device(backend: str) -> str | None:
 
 def serve() -> None:
     """A worker's main loop."""
-    keep_freed_memory()
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Printing must not garble the answers.
     lock = threading.Lock()
