@@ -83,7 +83,7 @@ struct Surface {
   }
   DEVICE int smooth_bend() const { return BASE_NOISE + 2 * noise; }
   DEVICE int least_threshold() const {
-    return BASE_NOISE + 5 * grain / 2 + noise + misfit * misfit;
+    return BASE_NOISE + max(5 * grain / 2 + noise + misfit * misfit, BASE_NOISE);
   }
   DEVICE int clear_contrast() const { return LEAST_CONTRAST + 2 * noise + 4 * misfit * misfit; }
 };

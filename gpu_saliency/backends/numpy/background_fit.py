@@ -15,12 +15,12 @@ from gpu_saliency.core.arrays import Array
 
 
 class Surface(NamedTuple):
-    """A quadratic in each channel, three medians of the border, and the limits that they set."""
+    """A quadratic in each channel, the border's noise statistics, and the limits that they set."""
 
     coefficients: Array  # (6, 3) int64, for `terms_at`
-    misfit: int  # the distance from a sample to the surface
-    noise: int  # the second difference from sample to sample
-    grain: int  # the distance between two nearby pixels
+    misfit: int  # the median distance from a sample to the surface
+    noise: int  # the median second difference from sample to sample
+    grain: int  # the median distance between two nearby pixels
 
     @property
     def tolerance(self) -> int:
@@ -36,11 +36,13 @@ class Surface(NamedTuple):
     @property
     def least_threshold(self) -> int:
         """The distance that a pixel needs to stand out from grain, noise and mottling."""
-        return rules.BASE_NOISE + 5 * self.grain // 2 + self.noise + self.misfit**2
+        measured = 5 * self.grain // 2 + self.noise + self.misfit**2
+        # A pixel starts to count at half the threshold, which BASE_NOISE alone must not pass.
+        return rules.BASE_NOISE + max(measured, rules.BASE_NOISE)
 
     @property
     def clear_contrast(self) -> int:
-        """The contrast from which an edge is clear. A mottled background has strong ones itself."""
+        """The contrast below which an outline is faint. Noise and mottling raise it."""
         return rules.LEAST_CONTRAST + 2 * self.noise + 4 * self.misfit**2
 
 
@@ -80,11 +82,11 @@ def search(
     batch: Batch,
     windows: Array,
 ) -> Background:
-    """Fit each image. Where that works, `judge` fills its two tables and returns its trust."""
+    """Fit each border. If it is plain, `judge` fills `cells` and `scenery` and returns `trust`."""
     found = Background.allocate(np.zeros, batch, windows)
     for index in range(len(batch)):
         grid = grid_of(batch, windows, index)
-        if batch.alpha is not None and _is_cut_out(grid.window_of(batch.alpha)):
+        if batch.alpha is not None and _has_transparent_background(grid.window_of(batch.alpha)):
             found.trust[index] = 255  # Every cell is ALL_SUBJECT, so the map becomes the alpha.
         elif min(grid.shape) >= rules.LEAST_CELLS:
             surface = fit(grid)
@@ -93,7 +95,7 @@ def search(
     return found
 
 
-def _is_cut_out(alpha: Array) -> bool:
+def _has_transparent_background(alpha: Array) -> bool:
     sampled = alpha[np.ix_(*(sample_places(side, rules.ALPHA_GRID) for side in alpha.shape))]
     return bool(np.count_nonzero(sampled < rules.TRANSPARENT_ALPHA) >= rules.TRANSPARENT_SAMPLES)
 
