@@ -1,8 +1,9 @@
 """The table and the constants of the plain-background step.
 
-The step fits the background from the border, and then judges each remaining connected component
-by itself. It works on square cells, in whole sRGB levels. The distance between two colours is the
-largest difference of any channel. numpy/background_fit.py and numpy/background.py define it.
+The step fits the background from the border, and classes each remaining connected component as
+subject or as scenery (land, a cloud), where the method's map is kept. It works on square cells, in
+sRGB levels. A colour distance is the largest difference of any channel. A bend is a measure of edge
+strength that ignores soft ramps. numpy/background_fit.py and numpy/background.py are the reference.
 """
 
 from collections.abc import Callable
@@ -17,49 +18,49 @@ from gpu_saliency.core.arrays import Array
 MOST_CELLS = 200  # along the longer side of an image
 LEAST_CELLS = 8  # along the shorter side; a smaller window is left to the method
 
-# The alpha channel is the map if an eighth of a grid of samples is transparent. Fewer are likely
-# to be rounded corners.
+# Use the alpha channel as the map if an eighth of a grid of samples is transparent. Fewer
+# transparent samples are probably just rounded corners.
 ALPHA_GRID = 16
 TRANSPARENT_ALPHA = 16  # A pixel is transparent below this.
 TRANSPARENT_SAMPLES = ALPHA_GRID**2 // 8
 
 # The fit: a quadratic surface for each channel, by trimmed least squares.
 SIDE_SAMPLES = 64  # cells along each side
-# The samples lie this fraction of the shorter side in from the border, to miss any outline there.
+# The samples are inset by the shorter side divided by this, to miss a line drawn along the border.
 INSET_DIVISOR = 48
 FIT_ROUNDS = 5
 FIT_RIDGE = 4096  # keeps the surface level where the samples do not determine it
 MOST_MISFIT = 3  # The background is not plain if the median sample is farther from the surface.
 BASE_NOISE = 3  # what rounding and compression leave on the cleanest background
-CURVE_SLACK = 6  # A cell may miss the surface by one more level for this many that it rises.
+CURVE_SLACK = 6  # The fit's tolerance grows by one level for this many by which the surface varies.
 
-# The background's cells: smooth regions that mostly lie on the surface.
+# Edges split the cells into regions. A region is background if its cells' votes sum above 0.
 MOST_RELIGHTING = 60  # per cent of the background's brightness that shade or glow may change
-GENTLE_SLOPE = 16  # over four cells; a background that changes this slowly may take any colour
-BORDER_VOTE = 256  # the votes of a cell at the border, so that such cells decide for their region
-# A hole in the subject has a sharp rim and a highlight fades out, so rims vote too.
+GENTLE_SLOPE = 16  # levels over four cells; a region that changes this slowly may change its hue
+BORDER_VOTE = 256  # A smooth cell votes +1 if it fits the surface, else -1; times this at a border.
+# Edge cells vote +1 from this bend, as around a hole, and else FADING_VOTE, as around a highlight.
 SHARP_BEND = 24
 FADING_VOTE = -2
 # A pale subject can merge with its shadow. Rays along the rows and columns tell the two apart.
-STEP_BEND = 4  # A ray stops at a cell whose bend exceeds a smooth cell's by this.
+STEP_BEND = 4  # A ray stops at a cell whose bend exceeds `Surface.smooth_bend` by more than this.
 NEAR_BEYOND, FAR_BEYOND = 3, 5  # the cells past that stop at which it looks for the background
 
-# A pixel near the outline is subject if it differs from the nearest background cell by a share of
-# the local contrast.
+# Near the outline, a pixel's threshold on its distance from the background is a share of the
+# contrast within EDGE_REACH.
 EDGE_REACH = 3  # in cells
 OUTER_SHARE = 35  # per cent, beside the background
 INNER_SHARE = 10  # per cent, farther in, where only JPEG's ringing must be kept out
 
-# A component's openness is how far it is from being closed by a clear edge. It is the greater of
-# two terms. One is the boundary connectivity of Zhu et al. (CVPR 2014): the length along the border
+# A component's openness is high if no clear edge encloses it. It is 100 times the greater of two
+# terms. One is the boundary connectivity of Zhu et al. (CVPR 2014): the length along the border
 # over the root of the area. Land under a straight horizon has at least 2.83 at any tilt, and a
 # portrait about 2. The other grows with the share of the outline that is faint, as a cloud's is.
-LEAST_CONTRAST = 10  # of a clear edge on a background without noise
-FAINT_OPENNESS = 700  # per cent, for an outline that is all faint; a third makes scenery
-SUBJECT_OPENNESS = 215  # per cent; up to this, a component is subject
-SCENERY_OPENNESS = 245  # per cent; from this, it is scenery, for which the method's map stands
+LEAST_CONTRAST = 10  # An outline is faint below this contrast, or a higher one on a noisy image.
+FAINT_OPENNESS = 700  # An all-faint outline has this openness, so about a third makes scenery.
+SUBJECT_OPENNESS = 215  # Up to this openness, a component is subject.
+SCENERY_OPENNESS = 245  # From this openness, a component is scenery.
 
-ALL_SUBJECT, ALL_BACKGROUND = 0, 255
+ALL_SUBJECT, ALL_BACKGROUND = 0, 255  # thresholds that give all of a cell's pixels one class
 
 Lengths = TypeVar("Lengths", int, Array)
 
@@ -69,12 +70,12 @@ class Background:
     """Square cells over each window, in scan order, that tell the background from the subject."""
 
     windows: Array  # (N, 4) int32
-    # (N,) int32, up to 255: how surely any component is a subject. At 0 the cells mean nothing.
+    # (N,) int32: 255 minus the image's lowest `scenery`. At 0, the step leaves the map alone.
     trust: Array
-    # (N, C) uint32. From the lowest, its bytes are the nearest background's colour, and the
-    # distance from that at which a pixel is half subject, or else ALL_SUBJECT or ALL_BACKGROUND.
+    # (N, C) uint32. The three low bytes are the nearest background cell's RGB. The high byte is a
+    # threshold: a pixel at that distance from the RGB is half subject.
     cells: Array
-    scenery: Array  # (N, C) uint8: 0 if the cell's component is a subject, and 255 if it is scenery
+    scenery: Array  # (N, C) uint8: from 0 if the cell's component is subject to 255 if scenery
 
     @classmethod
     def allocate(cls, zeros: Callable[..., Array], batch: Batch, windows: Array) -> Self:
@@ -86,10 +87,7 @@ class Background:
 
 
 def cell_side(longer_side: Lengths) -> Lengths:
-    """Return the pixels along a cell.
-
-    It follows from the image and not from its window, so that the host knows the room needed.
-    """
+    """Return a cell's side in pixels, from the image's size: the host does not know the window."""
     return cell_count(longer_side, MOST_CELLS)
 
 

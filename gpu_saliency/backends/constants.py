@@ -1,14 +1,14 @@
-"""Numbers that define the operations. The kernels get the upper-case scalars as constants."""
+"""Numbers that define the operations. CUDA kernels get the upper-case scalars as macros."""
 
 import numpy as np
 
 # Lab is computed in integers from two tables, so that every backend gets the same bits.
-WHITE_INDEX = 16_000  # small enough for the table to sit beside a histogram in 48 KB
+WHITE_INDEX = 16_000  # white's index in LAB_CURVE, which with a histogram fits 48 KB on a GPU
 XYZ_SHIFT = 16
-CURVE_BITS = 15  # the scale of "opponent" values: f(Y), f(X) - f(Y) and f(Y) - f(Z)
+CURVE_BITS = 15  # fractional bits of the "opponent" values f(Y), f(X) - f(Y) and f(Y) - f(Z)
 LAB_UNITS = 8  # steps of a working image's value in one Lab unit
 CHROMA_OFFSET = 128  # added to a working image's a and b, to keep them positive
-BIN_SHIFT = 24
+BIN_SHIFT = 24  # fractional bits of the factor that turns an opponent value into a histogram bin
 COLOR_UNITS = 128  # steps of a bin's colour in one Lab unit; squared distances fit 31 bits
 
 SURROUND_LEVELS = 32
@@ -16,7 +16,7 @@ SURROUND_LEAST_RANGE = 8 * LAB_UNITS  # A narrower channel is only noise, so it 
 
 GEODESIC_REACH = 5.0  # in sigmas; the weight there is 4e-6
 SOLVER_TOLERANCE = 2e-6
-LEAST_SPAN = 1e-5  # a table that varies by less than this share of its size is constant
+LEAST_SPAN = 1e-5  # `stretch` takes a row for constant if its range is this share of its magnitude.
 
 
 def _linear_light() -> np.ndarray:

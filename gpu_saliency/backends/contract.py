@@ -35,7 +35,7 @@ COMPILING = "Compiling for this CPU (once, a few seconds)"
 
 
 class RowOperations(ABC):
-    """Arithmetic on (N, R, K) tables. `members` is (N, 1, K) float32."""
+    """Arithmetic on (N, R, K) tables. `members` is (N, 1, K) float32 weights; 0 omits a column."""
 
     xp = np  # or CuPy
 
@@ -53,7 +53,7 @@ class RowOperations(ABC):
         The step gets tables and numbers, and returns a float32 table or a tuple of them. It may
         slice and stack rows, call these operations, and use the elementwise functions that
         cuda/fused.py lists. It may branch and loop on ints and bools, but not on floats. On a GPU,
-        `minimum`, `maximum` and `clip` pass over NaN.
+        `minimum`, `maximum` and `clip` ignore NaN.
         """
         return step(self, *arguments)
 
@@ -63,8 +63,8 @@ class Backend(RowOperations):
     description: str
     device: int | None
     batch_pixels: int  # enough work for one call to be efficient
-    # A call uses one CPU thread for this many pixels of its largest image. On smaller images, the
-    # threads would only wait for the GIL.
+    # A call may use one CPU thread for every this many pixels of its largest image. More threads
+    # would only wait for the GIL.
     pixels_per_thread = 1
 
     @property
@@ -101,7 +101,7 @@ class Backend(RowOperations):
         return to_host(array)
 
     def load_planes(self, planes: Images) -> Planes:
-        """Pack grids of one depth as float32. uint8 and uint16 come to span [0, 1]."""
+        """Pack planes with equal numbers of channels as float32, scaling unsigned to [0, 1]."""
         host_layout, rows = lay_out(planes), []
         for block in map(self.adopt, planes.blocks):
             cells = block.reshape(-1, block.shape[-1]).astype(np.float32)
@@ -118,7 +118,7 @@ class Backend(RowOperations):
 
     @abstractmethod
     def pool(self, planes: Planes, superpixels: Superpixels) -> Array:
-        """Lay planes over the working images bilinearly, and return (N, depth, K) means."""
+        """Resample planes to the working size, and return (N, depth, K) superpixel means."""
 
     # Whole images. A window is an int32 row of left, top, width and height.
 
@@ -156,7 +156,7 @@ class Backend(RowOperations):
 
     @abstractmethod
     def downscale(self, batch: Batch, windows: Array, pixels: int, cells: int) -> WorkingImages:
-        """Average each window down to at most `pixels`, and lay at most `cells` over it."""
+        """Box-filter each window to at most `pixels`, with a SLIC grid of at most `cells`."""
 
     @abstractmethod
     def slic(self, working: WorkingImages, compactness: float, iterations: int) -> Superpixels:
@@ -224,9 +224,9 @@ class Backend(RowOperations):
 
     @abstractmethod
     def roughness(self, working: WorkingImages) -> Array:
-        """Return (N, 2, P) uint8: how far L lies outside its two neighbours', across and down.
+        """Return (N, 2, P) uint8: how far L is outside its two neighbours' range, in x and in y.
 
-        So ramps and clean edges are smooth. It is in fixed point, and 0 without both neighbours.
+        It is in fixed point, and is 0 on ramps, on clean edges and where a neighbour is missing.
         """
 
     @abstractmethod
@@ -246,7 +246,7 @@ class Backend(RowOperations):
     def inner_products(self, one: Array, other: Array) -> Array:
         """Multiply each row of an (N, R, C) table by each of an (N, K, C) one, into (N, R, K).
 
-        Like a network's features, which it is meant for, its last bits may depend on the batch.
+        Its last bits may depend on the batch, as do those of the network features it is for.
         """
         return self.xp.matmul(one, other.swapaxes(1, 2))
 

@@ -30,7 +30,7 @@ def gpu_is_present() -> bool:
 
 
 def problem_with(device: int) -> str | None:
-    """Return what keeps this process from a GPU, with the cure, or None if nothing does."""
+    """Return why this process cannot use a GPU and how to fix that, or None if it can."""
     library = _library()
     code = _STUB_LIBRARY if library is None else library.cuInit(0)
     if code == _STUB_LIBRARY:

@@ -17,18 +17,18 @@ from gpu_saliency.core.objects import Component, merge_overlapping, without_frag
 MOST_COMPONENTS = 24  # measured in one mask
 
 LEVEL_SAMPLES = 64  # along each side of the grid whose histogram gives the threshold
-# Otsu's method would rather split a wide, faint background than cut out a small object.
+# The threshold has a floor, or Otsu's method splits a faint background and misses a small object.
 LEAST_LEVEL = 15  # per cent of the map's peak
 # For `MaskRule.scattered`, the threshold falls from Otsu's towards the map's mean, in proportion to
 # the pixels that lie between the two. A plain background has almost none there.
-GRADED_SHARE = 10  # per cent of the pixels, at which it has fallen all the way
-LEAST_MEAN_LEVEL = 7  # per cent of the peak; a small object leaves the mean within the background
+GRADED_SHARE = 10  # With this per cent of the pixels between the two, the threshold is the mean.
+LEAST_MEAN_LEVEL = 7  # per cent of the peak; a small object's mean would mark the background too
 
-# Noise leaves components of every size from one pixel up, and most of them are tiny. Lettering
-# leaves few tiny ones. So a speck has at most one pixel more than the surplus of tiny components
-# over the others, and is smaller than the first octave of area that has no component. Pinholes are
-# found by the same rule, as components of the background.
-TINY_AREA = 4  # pixels; this is also where the first octave ends
+# Noise leaves components of every size, mostly tiny, whereas lettering leaves few tiny ones. So a
+# component is a speck if its area is at most 1 + (number of tiny components) - (number of others),
+# and is below the first empty octave of areas (1-4, 5-8, 9-16, ...). Pinholes are the background's
+# components that meet the same rule.
+TINY_AREA = 4  # A component is tiny up to this many pixels, where the first octave ends too.
 SPECK_RATIO = 250  # A speck or pinhole is always this many times smaller than the main component.
 
 RECORD = struct.Struct("=I4H5f")  # a `Component`, as a device writes it

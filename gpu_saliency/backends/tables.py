@@ -53,9 +53,8 @@ class Batch:
     host_layout: NDArray[np.int64]
     windows: Array  # (N, 4) int32: the window of each whole image
     status: Array  # (N,) int32 of Status
-    shares: Array = field(
-        default_factory=lambda: _NO_SHARES
-    )  # (blocks, 3) int32 of Share, on a GPU
+    # (blocks, 3) int32, on a GPU: each thread block's image, its part of it, and the part count.
+    shares: Array = field(default_factory=lambda: _NO_SHARES)
     planes: dict[str, Planes] = field(default_factory=dict)
     errors: dict[int, Exception] = field(default_factory=dict)  # by image, as the host finds them
 
@@ -80,7 +79,7 @@ class Batch:
 def lay_out(images: Images) -> NDArray[np.int64]:
     layout = np.zeros((len(images), 3), np.int64)
     layout[:, 1:] = images.sizes
-    if len(layout) > 1:  # latency counts for one
+    if len(layout) > 1:  # Skipping the call lowers a single image's latency.
         np.cumsum(layout[:-1, 1] * layout[:-1, 2], out=layout[1:, 0])
     return layout
 
@@ -120,7 +119,7 @@ class ColorRatings:
     probability: Array
     contrast: Array
     rectangles: Array  # (N, 4, K) float32, in pixels: Eq. 4's mean x and y, and their variances
-    owners: Array  # (N, K) int32: the kept bin that a bin counts towards
+    owners: Array  # (N, K) int32: the bin itself, or for a rare colour the bin it was merged into
 
 
 @dataclass(frozen=True)
@@ -139,7 +138,7 @@ class Superpixels:
     """Superpixel k started in cell k of the grid, counted by rows. Some are empty."""
 
     grids: Array
-    cell_units: int  # steps of a centre's position in one cell
+    cell_units: int  # the width of one cell, in the fixed point of `centers`
     labels: Array  # (N, P) int16
     centers: Array  # (N, 5, K) int32: L, a, b, x and y in fixed point
     areas: Array  # (N, 1, K) float32, in working pixels
@@ -152,7 +151,7 @@ class Superpixels:
     def allocate(
         cls, new: Callable[..., Array], working: WorkingImages, compactness: float
     ) -> Self:
-        """Make room for SLIC's results with a function such as `numpy.zeros`."""
+        """Allocate SLIC's results with a function such as `numpy.zeros`."""
         images, _, pixels = working.lab.shape
         cells = working.cells
         return cls(
@@ -173,7 +172,7 @@ class Superpixels:
 class Graph:
     """Edges between superpixels, in compressed sparse rows. Each is stored both ways.
 
-    On a GPU, a table of edges is flat and shared by the batch, and `starts` counts from its head.
+    On a GPU, the whole batch's edges are in one flat array, into which `starts` points.
     """
 
     starts: Array  # (N, K + 1) int32
@@ -183,14 +182,12 @@ class Graph:
 
     shortest = property(lambda self: self.statistics[0])
     longest = property(lambda self: self.statistics[1])
-    deviation = property(lambda self: self.statistics[2])
-    mean_shortest = property(
-        lambda self: self.statistics[3], doc="Over nodes, of each one's edges."
-    )
+    deviation = property(lambda self: self.statistics[2])  # the lengths' standard deviation
+    mean_shortest = property(lambda self: self.statistics[3])  # the mean of each node's shortest
 
     @classmethod
     def allocate(cls, new: Callable[..., Array], superpixels: Superpixels, far: bool) -> Self:
-        """Make room for edges: between any two nodes if `far`, else between touching ones."""
+        """Allocate edges between any two nodes if `far`, else only between touching ones."""
         images, _, nodes = superpixels.areas.shape
         # A pixel's superpixel is from a cell beside its own, so touching ones are within 3 cells.
         edges = nodes * (nodes if far else min(nodes, 7 * 7 - 1))

@@ -64,8 +64,8 @@ def execute(
     """Run a method in chunks that fit. An image that fails does so alone, with its own error."""
     images = images.within_reach(backend.device)
     # Each chunk writes its maps into one host array, which saves a copy and half the memory.
-    fills = want.maps is not None and len(images) > 1 and images.on_host
-    room = backend.room_for_maps(images, str(want.maps)) if fills else None
+    is_host_batch = want.maps is not None and len(images) > 1 and images.on_host
+    room = backend.room_for_maps(images, str(want.maps)) if is_host_batch else None
     images = images.with_room(room)
 
     def work(span: slice) -> tuple[int, Outputs]:
@@ -150,9 +150,9 @@ def _paint_stages(estimate: Estimate) -> dict[str, Array]:
         painted[name] = regions.paint(regions.stretch(values), "float32")
     if estimate.background is not None:
         # The step makes subjects white and the background black, and leaves the rest grey.
-        verdicts = regions.backend.xp.full(regions.batch.pixel_count, 0.5, np.float32)
-        regions.backend.paint_background(regions.batch, estimate.background, verdicts)
-        painted["plain background"] = verdicts
+        classes = regions.backend.xp.full(regions.batch.pixel_count, 0.5, np.float32)
+        regions.backend.paint_background(regions.batch, estimate.background, classes)
+        painted["plain background"] = classes
     return painted
 
 

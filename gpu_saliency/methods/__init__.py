@@ -39,7 +39,7 @@ METHODS: dict[str, Method] = {
 
 
 def get_method(method: MethodLike) -> Method:
-    """Return the method that a name, "module:name", parameters or a function stands for."""
+    """Return the method for a name, a "module:name", a `Method` or its class, or a function."""
     if isinstance(method, str) and ":" in method:
         return import_method(method)
     found = METHODS.get(method) if isinstance(method, str) else as_method(method)

@@ -20,11 +20,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Estimate:
-    """A saliency value for each region of a batch, be those colours, superpixels or pixels."""
+    """A saliency value for each region of a batch: each colour bin, superpixel or pixel."""
 
     regions: Regions
     values: Array  # float32 in [0, 1]
-    stages: dict[str, Array] = field(default_factory=dict)  # made on the way, shaped as `values`
+    stages: dict[str, Array] = field(default_factory=dict)  # for `explain`, shaped as `values`
     confidence: Array | None = None  # (N, 1, 1) float32 in [0, 1], by the method's own measure
     background: Background | None = None
 
@@ -43,7 +43,7 @@ class Estimate:
 
 
 class Spec(NamedTuple):
-    """All that decides a method's results. Two methods share a folder only if theirs are equal."""
+    """All that decides a method's results. Runs share an output folder only if this is equal."""
 
     name: str  # "module:name"
     revision: int
@@ -97,7 +97,7 @@ def parameters_of(method: object) -> dict[str, object]:
 class Method(ABC):
     """A method's parameters. Each subclass writes its steps once, for every backend."""
 
-    # Raised whenever the same parameters would give other results.
+    # Increase this whenever the same parameters would give other results.
     revision: ClassVar[int] = 1
     # Set for a method whose network fills all cores or a GPU. It gets fewer threads and processes.
     has_network: ClassVar[bool] = False

@@ -1,4 +1,4 @@
-"""The building blocks as methods, so that `execute` runs them like any other."""
+"""`gs.slic` and `gs.manifold_ranking` as methods, so that `execute` runs them like any other."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ _PIXELS_PER_SUPERPIXEL = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Block(SuperpixelMethod):
-    """Works on the whole image, flat or not, and leaves its values unstretched."""
+    """A superpixel method that skips the test for flat images and does not stretch its values."""
 
     ignore_bars: bool = False
 
@@ -28,11 +28,11 @@ class Block(SuperpixelMethod):
 
     def estimate(self, backend: Backend, batch: Batch) -> Estimate:
         scene = Scene(backend, batch, self)
-        labels = _Labels(backend, batch, scene.superpixels, scene.present, scene.windows)
-        return Estimate(labels, self.rate(scene))
+        regions = _UnscaledRegions(backend, batch, scene.superpixels, scene.present, scene.windows)
+        return Estimate(regions, self.rate(scene))
 
 
-class _Labels(SuperpixelRegions):
+class _UnscaledRegions(SuperpixelRegions):
     def paint(self, values: Array, dtype: str) -> Array:
         return super().paint(values, "float32").astype(dtype, copy=False)
 
@@ -45,7 +45,7 @@ class Slic(Block):
 
 @dataclass(frozen=True, kw_only=True)
 class SeededRanking(Block, RankingMethod):
-    """Ranks from the plane "seeds", of each image's size, by the plane "features" or by colour."""
+    """Manifold ranking from the full-size plane "seeds". Edges use "features", or else colour."""
 
     def rate(self, scene: Scene) -> Array:
         grid = scene.batch.planes.get("features")

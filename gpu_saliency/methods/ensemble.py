@@ -18,23 +18,23 @@ _SHADOW_LIFT = 10  # added to L where it divides a and b, which are mostly noise
 _LEAST_ROUGHNESS = 0.2  # about what rounding to 8 bits leaves on a smooth surface
 _LEAST_DEVIATION = 5  # a feature that holds only noise is not stretched further
 
-# As shares of the image.
+# As shares of the image's sides.
 _LEAST_SPREAD = 0.03  # This is about half a superpixel.
 _FARTHEST_OFFSET = 0.24  # This cap keeps a second object that lies far from the first.
 _VOTING_RANGE = 0.2  # A vote's weight falls by a factor of e over this distance.
 
-# Times `falloff`. A walk should not leak out of an object; a vote should reach all its parts.
+# These scale `falloff`: a walk should not leak out of an object, and a vote should reach all of it.
 _WALK_FALLOFF = 1.4
 _VOTING_FALLOFF = 0.8
 
 _STOP_CHANCE = 0.008  # for each step of a walk, from a superpixel of the mean degree
-_LEAST_STEP = 5e-5  # This floor on an edge's weight keeps odd patches joined to the border.
-_HEIGHT_WEIGHT = 0.25  # sky and background are wide but low, so width tells more than height
+_LEAST_EDGE_WEIGHT = 5e-5  # This floor lets walks from an outlier superpixel reach the border.
+_HEIGHT_WEIGHT = 0.25  # Sky and land are wide bands, so spread in x says more than spread in y.
 # The sigmoid's midpoint is at least this share of the way from the mean to the peak, because a
 # small object leaves the standard deviation small.
 _LEAST_RISE = 0.27
-# Values in [-1, 1] are clipped to this, so that most neighbours are equal and quick to paint.
-_SURE = 0.96
+# Saliency in [-1, 1] is clipped to this, so that most neighbours are equal and quick to paint.
+_SATURATION = 0.96
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,13 +55,13 @@ class Ensemble(SuperpixelMethod):
     walk_weight : float
         Weight of the cue that random walks from an object seldom end on the border.
     border_weight : float
-        Weight of the cue that few superpixels like an object lie on the border.
+        Weight of the cue that few superpixels similar to an object lie on the border.
     spread_weight : float
-        Weight of the cue that superpixels like an object lie near its centre.
+        Weight of the cue that superpixels similar to an object lie near its centre.
     bottom_weight : float
         How much the bottom counts as border. Subjects are cut off there far more than elsewhere.
     vote_weight : float
-        Weight of the cue that nearby superpixels like an object's were salient in a first draft.
+        Weight of the cue that similar superpixels nearby were salient in a first pass.
     centering_rounds : int
         How often the object's centre is estimated.
     smoothing : float
@@ -103,10 +103,10 @@ class Ensemble(SuperpixelMethod):
 
     def rate(self, scene: Scene) -> Array:
         positions, sides = scene.positions, scene.superpixels.sides
-        looks = appearance(scene, self.texture_weight)
-        del scene.working  # On a GPU, its memory then holds the graphs.
-        features, walk_features, border, moments = _prepare(
-            scene, looks, positions, sides, self.falloff, self.bottom_weight
+        features = appearance(scene, self.texture_weight)
+        del scene.working  # This frees GPU memory for the graphs.
+        features, walk_features, border, moments = _cue_inputs(
+            scene, features, positions, sides, self.falloff, self.bottom_weight
         )
         walks, on_border, spread, evidence = _weigh_cues(
             scene,
@@ -121,10 +121,10 @@ class Ensemble(SuperpixelMethod):
         smooth = scene.smoother(self.smoothing, features)
         sigmoid = self.threshold, self.steepness
         votes = scene.similar_means(
-            *_ballots(scene, smooth(evidence), features, positions, *sigmoid)
+            *_voting_inputs(scene, smooth(evidence), features, positions, *sigmoid)
         )
         voted = _add_votes(scene, evidence, votes, self.vote_weight)
-        smoothed, values = _decide(scene, smooth(voted), *sigmoid)
+        smoothed, values = _to_saliency(scene, smooth(voted), *sigmoid)
         scene.stages.update(
             {
                 "walks to the border": walks,
@@ -156,11 +156,11 @@ def _standardize(math: TableMath, colors: Array, roughness: Array, texture_weigh
 
 
 @fused
-def _prepare(
-    math: TableMath, looks: Array, positions: Array, sides: Array, falloff: float, bottom: float
+def _cue_inputs(
+    math: TableMath, features: Array, positions: Array, sides: Array, falloff: float, bottom: float
 ) -> tuple[Array, Array, Array, Array]:
-    """Return the features for means and for walks, the border's weights, and what is averaged."""
-    features = falloff * looks
+    """Return the features for similarity and for walks, the border weights, and the moments."""
+    features = falloff * features
     border = math.xp.where(sides == int(Side.BOTTOM), bottom, (sides != 0).astype(np.float32))
     moments = math.stack(positions, _squared_length(positions), border)
     return features, _WALK_FALLOFF * features, border, moments
@@ -169,16 +169,16 @@ def _prepare(
 def _walk_to_border(scene: Scene, features: Array, border: Array) -> tuple[Array, Array]:
     """Return two factors whose product is the chance that a random walk ends on the border.
 
-    A walk steps between similar superpixels, and soon ends where it finds none.
+    A walk steps between similar superpixels, so it tends to stop inside an isolated region.
     """
     graph = scene.graph(join_border=True, two_hops=True)
-    affinity = scene.backend.weigh_features(graph, features, _LEAST_STEP)
-    stop_weight, diagonal = _stopping(scene, affinity.degrees)
+    affinity = scene.backend.weigh_features(graph, features, _LEAST_EDGE_WEIGHT)
+    stop_weight, diagonal = _stop_weights(scene, affinity.degrees)
     return stop_weight, scene.solve(affinity, diagonal, 1, border)
 
 
 @fused
-def _stopping(math: TableMath, degrees: Array) -> tuple[Array, Array]:
+def _stop_weights(math: TableMath, degrees: Array) -> tuple[Array, Array]:
     stop_weight = _STOP_CHANCE * math.mean(degrees) + 1e-6
     return stop_weight, degrees + stop_weight
 
@@ -197,7 +197,7 @@ def _weigh_cues(
 ) -> tuple[Array, Array, Array, Array]:
     """Return the three cues against saliency, and the evidence for it that they give together.
 
-    `similar` has the means, over similar superpixels, of x, y, the squared position and the border.
+    `similar` has the moments' means over similar superpixels: x, y, squared length, border weight.
     """
     xp = math.xp
     walks = xp.sqrt(xp.maximum(stop_weight * border_visits, 0))
@@ -217,7 +217,7 @@ def _weigh_cues(
 
 
 @fused
-def _ballots(
+def _voting_inputs(
     math: TableMath,
     draft: Array,
     features: Array,
@@ -225,7 +225,7 @@ def _ballots(
     threshold: float,
     steepness: float,
 ) -> tuple[Array, Array]:
-    """Return the features that decide who votes for whom, and each superpixel's vote."""
+    """Return the features whose similarity weighs the votes, and each superpixel's vote."""
     votes = math.stretch(_sigmoid(math, math.stretch(draft), threshold, steepness / 2))
     return math.stack(_VOTING_FALLOFF * features, positions / _VOTING_RANGE), votes
 
@@ -236,13 +236,13 @@ def _add_votes(math: TableMath, evidence: Array, votes: Array, weight: float) ->
 
 
 @fused
-def _decide(
+def _to_saliency(
     math: TableMath, smoothed: Array, threshold: float, steepness: float
 ) -> tuple[Array, Array]:
     """Return the smoothed evidence in [0, 1], and the saliency."""
     smoothed = math.stretch(smoothed)
     values = math.stretch(_sigmoid(math, smoothed, threshold, steepness))
-    return smoothed, math.xp.clip(2 * values - 1, -_SURE, _SURE)
+    return smoothed, math.xp.clip(2 * values - 1, -_SATURATION, _SATURATION)
 
 
 def _sigmoid(math: TableMath, values: Array, threshold: float, steepness: float) -> Array:

@@ -65,7 +65,7 @@ class Fasa(Method):
             probability_floor=self.probability_floor,
         )
         ratings = backend.rate_colors(batch, histogram, model)
-        # A flat image has no members, so nothing stretches its noise into an object.
+        # A flat image's bins all get weight 0, so that its noise is not stretched into an object.
         members = histogram.sums[:, :1].astype(np.float32)
         members *= backend.has_structure(batch, batch.windows)
         kind = ColorRegions if self.group_objects else ColorRectangles

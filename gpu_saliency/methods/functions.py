@@ -25,11 +25,11 @@ _NO_MAP = np.zeros((1, 1, 1), np.float32)
 
 @dataclass(frozen=True, kw_only=True)
 class Function(Method):
-    """Calls a function on each image, one call at a time: few models are safe on threads."""
+    """Calls a function on each image, one call at a time, because few models are thread-safe."""
 
     function: MapFunction
     reference: str | None = None  # the "module:name" that it was imported by
-    _turn: threading.RLock = field(default_factory=threading.RLock, init=False, compare=False)
+    _lock: threading.RLock = field(default_factory=threading.RLock, init=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # It is pickled by name, so that each worker loads its own model and none is copied.
@@ -65,7 +65,7 @@ class Function(Method):
         return self.function.func if is_partial else self.function  # type: ignore[attr-defined]
 
     def _map_of(self, image: NDArray[np.uint8]) -> Array:
-        with self._turn:
+        with self._lock:
             try:
                 returned = self.function(image)
             except Exception as error:
@@ -77,7 +77,7 @@ class Function(Method):
 
 
 def as_method(thing: object, reference: str | None = None) -> Method | None:
-    """Make a method of its parameters, its class or a function. Anything else gives None."""
+    """Return a `Method` for an instance or subclass of it, or for a function. Otherwise None."""
     if isinstance(thing, type):
         return thing() if issubclass(thing, Method) else None
     if isinstance(thing, Method):

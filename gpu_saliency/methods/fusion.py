@@ -8,7 +8,7 @@ from gpu_saliency.methods.ranking import Ranker, RankingMethod
 from gpu_saliency.methods.scene import Scene
 from gpu_saliency.methods.table_math import TableMath, fused
 
-# Lab units. Without it, rounding decides which superpixels of a plain border are seeds.
+# Without this slack, in Lab units, rounding decides which superpixels of a plain border are seeds.
 _BORDER_TOLERANCE = 0.001
 
 
@@ -85,13 +85,13 @@ def _first_seeds(
     math: TableMath, surroundedness: Array, colors: Array, border: Array, typical_background: bool
 ) -> Array:
     """Return the foreground's seeds and the background's, as two rows."""
-    foreground = _graded(surroundedness, math.mean(surroundedness), math.present)
+    foreground = _seed_strengths(surroundedness, math.mean(surroundedness), math.present)
     distances = math.distance(colors, math.mean(colors, border))
-    usual = math.mean(distances, border)
+    mean_distance = math.mean(distances, border)
     if typical_background:
-        background = border - _graded(distances, usual + _BORDER_TOLERANCE, border)
+        background = border - _seed_strengths(distances, mean_distance + _BORDER_TOLERANCE, border)
     else:
-        background = _graded(distances, usual, border)  # Eq. 5 and 6
+        background = _seed_strengths(distances, mean_distance, border)  # Eq. 5 and 6
     return math.stack(foreground, background)
 
 
@@ -106,8 +106,8 @@ def _combine(math: TableMath, ranks: Array, intersect: bool) -> tuple[Array, Arr
     return foreground, background, math.xp.where(math.mean(both) > 0, both, by_foreground)
 
 
-def _graded(values: Array, mean: Array, members: Array) -> Array:
-    """Return 1 from twice the mean and 0.5 from the mean: the strong and weak seeds of Eq. 1, 2."""
+def _seed_strengths(values: Array, mean: Array, members: Array) -> Array:
+    """Apply Eq. 1 and 2: 1 at or above twice the mean, 0.5 at or above the mean, and else 0."""
     half = members * 0.5
     return (values >= mean) * half + (values >= 2 * mean) * half
 

@@ -19,7 +19,7 @@ _WHITE = {"uint8": 255, "uint16": 65_535}
 
 @dataclass(frozen=True, kw_only=True)
 class GivenMap(Method):
-    """Takes each image's plane called "map" for its result."""
+    """Returns each image's plane called "map" as its saliency map, resized to the image."""
 
     def estimate(self, backend: Backend, batch: Batch) -> Estimate:
         return estimate_of(backend, batch, batch.planes["map"])
@@ -31,10 +31,10 @@ def estimate_of(backend: Backend, batch: Batch, maps: Planes) -> Estimate:
 
 
 def as_map(given: object, *, stretch: bool = False) -> UserArray:
-    """Return a map as (h, w, 1) float32 on its own device, in [0, 1] but for rounding.
+    """Return a map as (h, w, 1) float32 on its own device, in [0, 1] up to rounding.
 
-    Unsigned 8 and 16 bits span their type. Other values, such as logits, are stretched if they
-    leave [0, 1]. With `stretch`, every map that is not constant is stretched.
+    uint8 and uint16 are divided by 255 and 65,535. Other values, such as logits, are min-max
+    stretched if they leave [0, 1]. With `stretch`, every map that is not constant is stretched.
     """
     plane: Any = given
     if isinstance(given, Image.Image) and given.mode in ("P", "LA", "RGB", "RGBA"):

@@ -1,4 +1,4 @@
-"""Fits a coarse map to an image's edges, by which colours lie inside it nearby."""
+"""Snaps a coarse map to an image's edges, using local colour models of subject and background."""
 
 from dataclasses import dataclass
 from types import ModuleType
@@ -13,21 +13,20 @@ from gpu_saliency.methods.blocks import Block
 from gpu_saliency.methods.regions import PixelRegions
 from gpu_saliency.methods.scene import MAX_SUPERPIXELS, Scene
 
-_COLOR_REACH = 4.0  # in Lab units
-_REACH_IN_CELLS = 0.7  # of the coarse map
-_LEAST_REACH = 0.005  # of the image
+_COLOR_REACH = 4.0  # Similarity falls by a factor of e over this Lab distance.
+_REACH_IN_CELLS = 0.7  # Nearness falls by a factor of e over this many pixels of the coarse map.
+_LEAST_REACH = 0.005  # That distance is at least this share of the image's side.
 _ROUNDS = 3
 _GAIN = 0.7  # below 1, because each round counts the same colours again
-_DOUBT = 0.02  # keeps the odds of 0 and 1 finite
+_ODDS_EPSILON = 0.02  # keeps the odds of 0 and 1 finite
 
 
 @dataclass(frozen=True, kw_only=True)
 class Refinement(Block):
-    """Takes the plane "map" for a prior, and each superpixel's colour for the evidence.
+    """A Bayesian update, with the plane "map" as the prior and superpixels' colours as evidence.
 
-    The evidence is a ratio of odds: of being inside the map for superpixels that are near and of a
-    similar colour, over the same for those that are only near. Where colour tells nothing, the
-    ratio is 1 and the map stays.
+    The evidence is an odds ratio: the odds of being subject among nearby superpixels of a similar
+    colour, over those among all nearby ones. Where colour says nothing, the map is not shifted.
     """
 
     superpixels: int = within(1200, 1, MAX_SUPERPIXELS)
@@ -46,7 +45,7 @@ class Refinement(Block):
         backend, xp, coarse = scene.backend, scene.xp, scene.batch.planes["map"]
         cells = coarse.layout[:, 1:, None].astype(np.float32)
         near = scene.positions * xp.minimum(cells / _REACH_IN_CELLS, 1 / _LEAST_REACH)
-        near_and_alike = scene.stack(near, scene.colors / _COLOR_REACH)
+        near_and_similar = scene.stack(near, scene.colors / _COLOR_REACH)
 
         def log_odds_among(features: Array, chances: Array) -> Array:
             inside = xp.clip(2 * chances - 0.5, 0, 1)
@@ -54,15 +53,15 @@ class Refinement(Block):
 
         chances = xp.clip(backend.pool(coarse, scene.superpixels), 0, 1)
         prior, by_place = _log_odds(xp, chances), log_odds_among(near, chances)
-        # Superpixels know less of an edge than a map whose cells are smaller than they are.
+        # A fine map locates edges better than superpixels do, so it gets a lower gain.
         gain = _GAIN * xp.minimum(self.superpixels / (4 * cells[:, :1] * cells[:, 1:]), 1)
         for _ in range(_ROUNDS):
-            evidence = gain * (log_odds_among(near_and_alike, chances) - by_place)
+            evidence = gain * (log_odds_among(near_and_similar, chances) - by_place)
             chances = 1 / (1 + xp.exp(-prior - evidence))
         return evidence
 
 
 def _log_odds(xp: ModuleType, chances: Array) -> Array:
-    odds = chances + _DOUBT
-    odds /= 1 + _DOUBT - chances
+    odds = chances + _ODDS_EPSILON
+    odds /= 1 + _ODDS_EPSILON - chances
     return xp.log(odds, out=odds)

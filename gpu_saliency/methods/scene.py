@@ -16,7 +16,7 @@ from gpu_saliency.methods.regions import SuperpixelRegions
 from gpu_saliency.methods.table_math import TableMath, fused, sum_of_rows
 
 MAX_SUPERPIXELS = 2048
-_LEAST_SIMILARITY = 0.002  # This floor lets smoothing pull a lone odd superpixel along.
+_LEAST_SIMILARITY = 0.002  # With this floor, even a superpixel unlike its neighbours is smoothed.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +84,7 @@ class Scene(TableMath):
     """A batch cut into superpixels, which `SuperpixelMethod.rate` is given.
 
     A table is (N, R, K) float32 on the backend's device: N images, R rows and K superpixels, some
-    of which are empty. Use `xp` for elementwise work and these methods for all that sums, so that
+    of which are empty. Use `xp` for elementwise work and these methods for every reduction, so that
     an image's map does not depend on its batch.
 
     Attributes
@@ -175,7 +175,7 @@ class Scene(TableMath):
         return self.backend.similar_means(_floats(features), _floats(values), self.present)
 
     def smooth(self, values: Array, strength: float = 10, features: Array | None = None) -> Array:
-        """Draw touching superpixels' values together, as far as they are alike.
+        """Smooth values between touching superpixels, in proportion to their similarity.
 
         This solves (I + strength L) x = values, for the Laplacian L of exp(-distance) between
         features, which by default are the colours over 10.

@@ -22,7 +22,7 @@ from gpu_saliency.backends.tables import Batch
 from gpu_saliency.core.arrays import Array
 
 _SAMPLES = 4 * rules.SIDE_SAMPLES
-_RED = 6  # a sample's rows are its six terms, and then its colour
+_RED = 6  # The table of samples has six rows of the quadratic's terms, then red, green and blue.
 
 
 def find_background(batch: Batch, windows: Array) -> Background:
@@ -67,9 +67,9 @@ def _median(levels: Array, tally: Array) -> int:
 
 @brief_kernel
 def _fit_samples(
-    rgb: Array, window: Any, side: int, places: Any, table: Array, room: Any, coefficients: Array
+    rgb: Array, window: Any, side: int, places: Any, table: Array, work: Any, coefficients: Array
 ) -> tuple[int, int, int]:
-    (left, top, width, height), (errors, tally, system) = window, room
+    (left, top, width, height), (errors, tally, system) = window, work
     for sample in range(_SAMPLES):
         y, x = places[0][sample] * side, places[1][sample] * side
         down, across = lesser(side, height - y), lesser(side, width - x)
@@ -104,11 +104,11 @@ def _fit_samples(
             _solve(table, errors, greater(3 * misfit // 2, rules.BASE_NOISE), system, coefficients)
 
     for sample in range(_SAMPLES):
-        before, after, most = (sample - 1) % _SAMPLES, (sample + 1) % _SAMPLES, 0
+        before, after, largest = (sample - 1) % _SAMPLES, (sample + 1) % _SAMPLES, 0
         for channel in range(3):
             line = table[_RED + channel]
-            most = greater(most, abs(line[before] + line[after] - 2 * line[sample]))
-        errors[sample] = most
+            largest = greater(largest, abs(line[before] + line[after] - 2 * line[sample]))
+        errors[sample] = largest
     return misfit, _median(errors, tally), grain
 
 
@@ -156,13 +156,13 @@ def _paint(
         pixels, line = rgb[top + y, 3 * left :], painted[top + y, left:]
         row, verdicts = cells[y // side], scenery[y // side]
         for column in range(len(row)):
-            threshold, most = row[column, 3], 255 - verdicts[column]
+            threshold, largest = row[column, 3], 255 - verdicts[column]
             level = 255 if threshold == rules.ALL_SUBJECT else 0
-            low, high = shades[lesser(level, most)], shades[greater(level, doubt)]
+            low, high = shades[lesser(level, largest)], shades[greater(level, doubt)]
             for x in range(column * side, lesser((column + 1) * side, width)):
                 keep_scalar()
                 if rules.ALL_SUBJECT < threshold < rules.ALL_BACKGROUND:
                     rise = 255 * distance(pixels, 3 * x, row[column], 0) // threshold - 128
                     level = lesser(greater(rise, 0), 255)
-                    low, high = shades[lesser(level, most)], shades[greater(level, doubt)]
+                    low, high = shades[lesser(level, largest)], shades[greater(level, doubt)]
                 line[np.uintp(x)] = lesser(greater(line[np.uintp(x)], low), high)

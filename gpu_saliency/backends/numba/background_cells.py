@@ -11,11 +11,9 @@ from gpu_saliency.backends.numba.lanes import greater, keep_scalar, lesser
 from gpu_saliency.backends.numpy.background_fit import Grid, Surface, inset_of
 from gpu_saliency.core.arrays import Array
 
-# _UNVISITED marks the cells that the next labelling is to join.
+# Each cell has these flag bits. _UNVISITED marks the cells that `_flood` has yet to label.
 _SMOOTH, _STEP, _UNVISITED, _FITS, _FAINT, _BACKGROUND = (1 << bit for bit in range(6))
-_PAD = max(
-    rules.EDGE_REACH, 2
-)  # cells repeated around the grid, which spare the checks at its ends
+_PAD = max(rules.EDGE_REACH, 2)  # The grid's edge cells are repeated, to avoid bounds checks.
 _OFFSETS = itertools.product(range(-rules.EDGE_REACH, rules.EDGE_REACH + 1), repeat=2)
 _BY_DISTANCE = np.array(sorted(((y, x, y * y + x * x) for y, x in _OFFSETS), key=lambda o: o[2]))
 
@@ -50,16 +48,16 @@ def judge(grid: Grid, surface: Surface, cells: Array, scenery: Array) -> int:
     is_background = flags & _BACKGROUND > 0
     solid = ~_any_near(flags & (_SMOOTH | _BACKGROUND) != _SMOOTH, 1, corners=False)
     _repeat_edges(solid.view(np.uint8), 1)
-    deep, near = (
+    interior, near = (
         ~_any_near(~is_background, 1)[inner],
         _any_near(is_background, rules.EDGE_REACH)[inner],
     )
-    cells[..., 3] = deep * np.uint8(rules.ALL_BACKGROUND)
+    cells[..., 3] = interior * np.uint8(rules.ALL_BACKGROUND)
     flags &= _BACKGROUND
-    flags[inner] |= ~deep * np.uint8(_UNVISITED)
+    flags[inner] |= ~interior * np.uint8(_UNVISITED)
     planes = colors.reshape(-1), is_background.reshape(-1), solid.reshape(-1), flags.reshape(-1)
     least = surface.least_threshold, surface.clear_contrast
-    _set_thresholds(np.flatnonzero(near & ~deep), *planes, least, cells)
+    _set_thresholds(np.flatnonzero(near & ~interior), *planes, least, cells)
     scenery[:] = 255
     return 255 - _judge_components(flags.reshape(-1), members, scenery)
 
@@ -77,7 +75,7 @@ def _any_near(plane: Array, reach: int, corners: bool = True) -> Array:
 
 @inlined
 def distance(one: Array, at: Any, other: Array, other_at: Any) -> Any:
-    """Compare two runs of three bytes."""
+    """Return the largest difference in any channel between the RGB pixels at two byte offsets."""
     most = np.int32(0)
     for channel in range(3):
         difference = np.int32(one[np.uintp(at + channel)]) - other[np.uintp(other_at + channel)]
@@ -137,7 +135,7 @@ def _bend(line: Array, at: Any, step: Any) -> Any:
 
 @kernel
 def _measure_bends(colors: Array, pitch: int, bends: Array) -> None:
-    """Leaves a bend for each channel. Few exceed 255, and none that matters."""
+    """Write each cell's bend by channel. Clipping to 255 matters only where noise makes trust 0."""
     across, middles = colors[2 * pitch - 6 :], bends[2 * pitch :]
     for at in range(len(colors) - 4 * pitch):
         bend = _bend(colors, np.uintp(at), np.uintp(pitch))
@@ -149,6 +147,7 @@ def _measure_bends(colors: Array, pitch: int, bends: Array) -> None:
 def _vote(
     colors: Array, bends: Array, surface: Any, limits: Any, flags: Array, votes: Array
 ) -> None:
+    """Set each cell's flags and vote, as `_background_cells` in numpy/background.py does."""
     most_bend, tolerance, exact, gentle, inset = limits
     rows, columns = len(flags) - 2 * _PAD, flags.shape[1] - 2 * _PAD
     reds, greens, blues = surface
@@ -201,7 +200,7 @@ def _expected(terms: Any, coefficients: Any) -> Any:
 
 @inlined
 def _flood(flags: Array, seed: int, pitch: int, members: Array) -> int:
-    """Visit the unvisited cells that are 4-connected to one, list them, and return their number."""
+    """Flood-fill the unvisited cells from `seed`. List them in `members`; return their number."""
     flags[seed] ^= _UNVISITED
     members[0], size, done = seed, 1, 0
     while done < size:
@@ -245,10 +244,10 @@ def _judge_components(flags: Array, members: Array, scenery: Array) -> int:
                 faint += flags[np.uintp(cell)] & _FAINT > 0
             faintness = rules.FAINT_OPENNESS * faint // greater(outline, 1)
             squared_openness = greater((100 * along_border) ** 2 // len(component), faintness**2)
-            verdict = lesser(greater(255 * (squared_openness - low) // (high - low), 0), 255)
-            least = lesser(least, verdict)
+            rating = lesser(greater(255 * (squared_openness - low) // (high - low), 0), 255)
+            least = lesser(least, rating)
             for cell in component:
-                scenery[_place_of(cell, pitch)] = verdict
+                scenery[_place_of(cell, pitch)] = rating
     return least
 
 
@@ -266,7 +265,7 @@ def _score_beyond(flag: int) -> int:
 
 @kernel
 def _score_rays(flags: Array, scores: Array, first: int, along: Any, beside: Any) -> None:
-    """Add the scores of the rays towards `first`. An axis is a number of cells and a stride."""
+    """Add the scores of rays towards `first`'s side. `along` and `beside` are (cells, stride)."""
     length, stride = along
     for line in range(beside[0]):
         start, score, after_step = first + line * beside[1], -1, False
@@ -293,7 +292,7 @@ def _set_thresholds(
     least: tuple[int, int],
     cells: Array,
 ) -> None:
-    """Fill the listed cells, and flag the faint cells of outlines."""
+    """Write each listed cell's background colour and threshold, and flag faint outline cells."""
     columns, (least_threshold, clear_contrast) = cells.shape[1], least
     pitch = columns + 2 * _PAD
     for place in places:
@@ -307,8 +306,8 @@ def _set_thresholds(
             filled[channel] = rgb[np.uintp(3 * nearest + channel)]
         if not solid[cell]:
             share = rules.OUTER_SHARE if _BY_DISTANCE[rank, 2] <= 2 else rules.INNER_SHARE
-            strongest, palest = _contrasts_around(rgb, solid, cell, pitch, filled)
-            threshold = lesser(strongest, palest) * share // 100
+            strongest, faintest = _contrasts_around(rgb, solid, cell, pitch, filled)
+            threshold = lesser(strongest, faintest) * share // 100
             filled[3] = lesser(greater(threshold, least_threshold), rules.ALL_BACKGROUND - 1)
             flags[cell] |= _FAINT * (is_background[cell] and strongest < clear_contrast)
 
@@ -316,7 +315,7 @@ def _set_thresholds(
 @inlined
 def _contrasts_around(rgb: Array, solid: Array, cell: int, pitch: int, background: Array) -> Any:
     red, green, blue = np.int32(background[0]), np.int32(background[1]), np.int32(background[2])
-    strongest, palest = 0, 255
+    strongest, faintest = 0, 255
     for down in range(-rules.EDGE_REACH, rules.EDGE_REACH + 1):
         keep_scalar()
         for across in range(-rules.EDGE_REACH, rules.EDGE_REACH + 1):
@@ -326,5 +325,5 @@ def _contrasts_around(rgb: Array, solid: Array, cell: int, pitch: int, backgroun
             )
             contrast = greater(contrast, abs(rgb[np.uintp(3 * other + 2)] - blue))
             strongest = greater(strongest, contrast)
-            palest = lesser(palest, contrast if solid[np.uintp(other)] else 255)
-    return strongest, palest
+            faintest = lesser(faintest, contrast if solid[np.uintp(other)] else 255)
+    return strongest, faintest

@@ -1,4 +1,4 @@
-"""Each pixel's choice among the centres of the nine cells around it.
+"""SLIC's search for a pixel's nearest centre in the 3x3 cells around it.
 
 Scores are whole numbers in float32, which multiplies faster than int32. With Lab counted from grey
 and positions from the cell's middle they stay below 2^24, so they are exact.

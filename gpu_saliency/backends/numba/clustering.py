@@ -1,6 +1,6 @@
 """SLIC on a fixed grid: the twin of `slic` in numpy/superpixels.py.
 
-The pixels are first sorted by cell, so that whole lanes of them meet the same nine centres.
+The pixels are first sorted by cell, so that all in one SIMD vector have the same nine candidates.
 """
 
 from typing import Any
@@ -22,10 +22,10 @@ from gpu_saliency.backends.numba.lanes import (
 from gpu_saliency.backends.tables import Side, Superpixels, WorkingImages
 from gpu_saliency.core.arrays import Array
 
-_SEARCHED = 64  # labels that are compared at once
+_COMPARED = 64  # labels that are compared at once
 _LEFT, _RIGHT, _TOP, _BOTTOM = map(int, Side)
-# The first five rows of a table are L, a, b, x and y. The pixels' table then has each one's current
-# label and its next label, and the superpixels' table of sums has their areas.
+# A pixel in `points` has L, a, b, x, y, its current label and its next label. A superpixel in
+# `sums` has its sums of L, a, b, x and y, and its area.
 _X, _Y, _LABEL, _CHOICE = range(3, 7)
 _AREA = 5
 
@@ -37,8 +37,8 @@ def slic(working: WorkingImages, compactness: float, iterations: int) -> Superpi
         area, cells = width * height, columns * rows
         grid = *axis(width, columns, units), *axis(height, rows, units)
         # Vector loads and stores run past the ends of rows, so these buffers are padded.
-        lab, labels = np.empty((3, area + LANES), np.uint16), np.empty(area + _SEARCHED, np.int16)
-        points, starts = np.empty((7, area + _SEARCHED), np.int16), np.empty(cells + 1, np.intp)
+        lab, labels = np.empty((3, area + LANES), np.uint16), np.empty(area + _COMPARED, np.int16)
+        points, starts = np.empty((7, area + _COMPARED), np.int16), np.empty(cells + 1, np.intp)
         sums, near = np.zeros((cells, 6), np.int64), np.empty((9, 7), np.float32)
         centers, areas = found.centers[index], found.areas[index, 0]
         lab[:, :area] = working.lab[index, :, :area]
@@ -118,9 +118,9 @@ def _assign(
     # loop would stall it at every misprediction.
     for cell in range(len(sums)):
         origin, end = origin_of(cell, columns, units), starts[cell + 1]
-        for first in range(starts[cell], end, _SEARCHED):
-            labels = load(points, (_LABEL, first), _SEARCHED)
-            moved = any_unequal(labels, load(points, (_CHOICE, first), _SEARCHED))
+        for first in range(starts[cell], end, _COMPARED):
+            labels = load(points, (_LABEL, first), _COMPARED)
+            moved = any_unequal(labels, load(points, (_CHOICE, first), _COMPARED))
             moved &= _first_lanes(end - first)
             while moved:
                 at = np.uintp(first + lowest_bit(moved))
@@ -147,7 +147,7 @@ def _row(points: Array, row: int, first: int) -> Any:
 
 @inlined
 def _first_lanes(count: int) -> Any:
-    return -1 if count >= _SEARCHED else (1 << count) - 1
+    return -1 if count >= _COMPARED else (1 << count) - 1
 
 
 @kernel
@@ -172,7 +172,7 @@ def _find_neighbors(labels: Array, width: int, height: int, sides: Array, touchi
     for first in range(0, height * width, width):
         sides[labels[first]] |= _LEFT
         sides[labels[first + width - 1]] |= _RIGHT
-        # Most pairs repeat the one above, or the one to the left.
+        # Most pairs of labels equal the pair above or to the left, and so can be skipped.
         _join_pairs(labels, first, width - 1, 1, width, touching)
     _join_pairs(labels, 0, (height - 1) * width, width, 1, touching)
 
@@ -182,12 +182,12 @@ def _join_pairs(
     labels: Array, start: int, count: int, step: int, back: int, touching: Array
 ) -> None:
     """Join the labels of pixels `step` apart, unless the pair `back` before has the same labels."""
-    for first in range(start, start + count, _SEARCHED):
-        own, others = load(labels, first, _SEARCHED), load(labels, first + step, _SEARCHED)
+    for first in range(start, start + count, _COMPARED):
+        own, others = load(labels, first, _COMPARED), load(labels, first + step, _COMPARED)
         pairs = any_unequal(own, others) & _first_lanes(start + count - first)
         if first >= back:
-            changed = any_unequal(own, load(labels, first - back, _SEARCHED))
-            pairs &= changed | any_unequal(others, load(labels, first - back + step, _SEARCHED))
+            changed = any_unequal(own, load(labels, first - back, _COMPARED))
+            pairs &= changed | any_unequal(others, load(labels, first - back + step, _COMPARED))
         while pairs:
             at = first + lowest_bit(pairs)
             one, other = np.uint16(labels[np.uintp(at)]), np.uint16(labels[np.uintp(at + step)])

@@ -22,7 +22,7 @@ COLOR_LANES = 16  # pixels converted at once. Rows of pixels are padded by this 
 FIXED_OFFSETS = LAB_OFFSETS * LAB_UNITS
 _FIXED_GAINS = LAB_GAINS * LAB_UNITS
 
-# What each level of each channel adds to X, Y and Z. X and Y share a word, to save three look-ups.
+# These tables give each RGB level's part of X, Y and Z. X and Y share a word, to save look-ups.
 _SHARES = XYZ_MATRIX[:, :, None].astype(np.uint64) * LINEAR_LIGHT
 _SHARES[:, 0] += 1 << (XYZ_SHIFT - 1)
 _RED_XY, _GREEN_XY, _BLUE_XY = _SHARES[0] | _SHARES[1] << 32
@@ -55,7 +55,7 @@ def opponents(curves: Array, first: int) -> tuple[Any, Any, Any]:
 
 @inlined
 def fixed_lab(curves: Array, first: int) -> tuple[Any, Any, Any]:
-    """Return lanes of L, a and b in fixed point, but for their `FIXED_OFFSETS`."""
+    """Return lanes of L, a and b in fixed point, without `FIXED_OFFSETS` added."""
     (lightness, a, b), half = opponents(curves, first), 1 << (CURVE_BITS - 1)
     return (
         (lightness * _FIXED_GAINS[0] + half) >> CURVE_BITS,

@@ -47,7 +47,7 @@ _FINGERPRINT = _fingerprint()
 
 class _Cache(FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba's own first readies its whole compiler, which is most of a process's start-up.
+        # The base method first initialises Numba's whole compiler, which dominates start-up time.
         try:
             return self._load_overload(signature, context)
         except Exception:  # Unpickling what a crash or a full disk left can raise anything.
@@ -83,7 +83,7 @@ def kernel(function: F) -> F:
 
 
 def brief_kernel(function: F) -> F:
-    """Compile a function that is over sooner than the GIL could be handed on and won back."""
+    """Compile a function that keeps the GIL, because releasing it would cost more than the call."""
     return _cached(function, nogil=False)
 
 

@@ -67,7 +67,7 @@ def _mean_step(samples: Array, on_outline: bool) -> float:
 
 @brief_kernel
 def _rate_marked(samples: Array, counts: Array) -> tuple[float, float, float]:
-    marked = squares = light = light_squares = 0
+    marked = squares = grey_sum = grey_squares = 0
     last = SCENE_SAMPLES - 1
     for row in range(SCENE_SAMPLES):
         for column in range(SCENE_SAMPLES):
@@ -80,8 +80,8 @@ def _rate_marked(samples: Array, counts: Array) -> tuple[float, float, float]:
             counts[_IN_MASK, color] += is_marked
             counts[_ON_BORDER, color] += depth < BORDER_SAMPLES
             marked += is_marked
-            light += is_marked * grey
-            light_squares += is_marked * grey * grey
+            grey_sum += is_marked * grey
+            grey_squares += is_marked * grey * grey
             squares += is_marked * ((2 * row - last) ** 2 + (2 * column - last) ** 2)
     if marked == 0:
         return 0.0, 0.0, 1.0
@@ -91,5 +91,5 @@ def _rate_marked(samples: Array, counts: Array) -> tuple[float, float, float]:
         purity += in_mask * (in_mask - 1) / greater(everywhere - 1, 1)
         on_border += in_mask * counts[_ON_BORDER, color] / greater(everywhere, 1)
     novelty = greater(1 - on_border / marked / BORDER_SHARE, 0)
-    shading = (marked * light_squares - light * light) / (3 * marked) ** 2
+    shading = (marked * grey_squares - grey_sum * grey_sum) / (3 * marked) ** 2
     return purity / marked * novelty, shading, np.sqrt(squares / marked) / (2 * SCENE_SAMPLES)

@@ -10,7 +10,7 @@ from gpu_saliency.backends.numba.lanes import greater
 
 _LOG2_E = np.float32(math.log2(math.e))
 _LEAST_POWER = np.float32(-127)  # 2 to this power has the float32 bits of 0.
-# The series of 2^x, highest power first. Within 1/2 of 0, the rest is below float32's rounding.
+# The Taylor series of 2^x, highest power first. For |x| <= 1/2, it is as exact as float32.
 _SERIES = tuple(np.float32(math.log(2) ** n / math.factorial(n)) for n in range(7, -1, -1))
 
 

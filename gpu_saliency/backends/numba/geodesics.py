@@ -1,9 +1,9 @@
 """Shortest paths between all pairs of superpixels, by elimination.
 
-Nodes are taken out in order, and the paths through each become edges between its later neighbours.
+Nodes are removed in order, and the paths through each become edges between its later neighbours.
 They are then put back in reverse: a node's path to any later one starts with one of those edges.
-Rows of cells touch only the next few, so a node has few later neighbours, and unlike a search the
-work is whole rows of a table at a time.
+Superpixels are numbered in scan order, so each has few later neighbours. Unlike Dijkstra's
+algorithm, this updates whole rows of the distance matrix at a time, which vectorises.
 """
 
 from typing import Any
@@ -46,7 +46,7 @@ def _find_paths(edges: Any, shortening: float, reach: float, paths: Array, later
             paths[node, np.uint16(neighbors[edge])] = greater(length, 0)
         paths[node, node] = 0
 
-    # Lanes start on a boundary, and so reach left of the diagonal, where any real path may stand.
+    # Aligned vectors also write left of the diagonal, which is harmless: they write real paths.
     for node in range(nodes):
         for other in later[: _list_later(paths, node, reach, later)]:
             step = paths[node, other]

@@ -50,7 +50,7 @@ def _join(sides: Array, join_border: bool, two_hops: bool, near: Array, far: Arr
 def _list_edges(
     joined: Array, colors: Array, starts: Array, neighbors: Array, lengths: Array
 ) -> tuple[float, float, float, float]:
-    """Turn a bit matrix into sparse rows without loops, and return the graph's statistics."""
+    """Turn a bit matrix into sparse rows without self-loops, and return `Graph.statistics`."""
     nodes, words = joined.shape
     starts[0] = edges = connected = 0
     shortest, longest, nearest_sum, total, squares = np.inf, 0.0, 0.0, 0.0, 0.0

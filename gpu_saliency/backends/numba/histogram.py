@@ -17,7 +17,7 @@ _TILE = 256
 _STEPS = np.arange(_TILE)
 _ACROSS = np.column_stack([_STEPS**2, _STEPS | 1 << 46])
 _DOWN = np.column_stack([_STEPS**2 << 32, _STEPS << 23])
-_COPIES = 4  # of the histogram, so that adds for neighbours of one colour do not form a chain
+_COPIES = 4  # Adjacent pixels add to different copies of a bin, so that no add waits for another.
 
 
 def histogram(batch: Batch, bins: int) -> Histogram:
@@ -74,7 +74,7 @@ def _sum_moments(found: Array, packed: Array, sums: Array) -> None:
 
 @inlined
 def _unpack(packed: Array, left: int, top: int, sums: Array) -> None:
-    """Move a tile's sums to the image's, and from the tile's corner to the image's."""
+    """Add a tile's packed moments to `sums`, in the image's coordinates, and clear them."""
     for color in range(len(packed)):
         squares = plain = 0
         for copy in range(_COPIES):

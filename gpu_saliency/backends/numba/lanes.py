@@ -1,4 +1,4 @@
-"""Short vectors for kernels, where a loop is too short for LLVM to vectorise by itself.
+"""SIMD vectors ("lanes") for kernels, where a loop is too short for LLVM to vectorise by itself.
 
 `load` gives a few consecutive numbers as one value, with +, -, * and >> lane by lane; a scalar on
 the right goes to every lane. LLVM maps them to the registers of whichever CPU it compiles for.
@@ -147,7 +147,7 @@ def _unequal(builder: Any, kind: Any, left: Any, right: Any) -> Any:
     return (builder.fcmp_unordered if _is_float(kind) else builder.icmp_unsigned)("!=", left, right)
 
 
-# These give a word with a bit for each lane, the first lowest.
+# These return a bit mask, whose bit i is the result of the comparison in lane i.
 any_less, any_unequal = _lane_bits(_less), _lane_bits(_unequal)
 
 
@@ -163,7 +163,7 @@ def _extreme(greatest: bool) -> Any:
     return intrinsic(extreme)
 
 
-# These take scalars too, and keep the first one's type. If either is NaN, they give the first.
+# The min and max of lanes or scalars, in the first one's type. If either is NaN, the first wins.
 lesser, greater = _extreme(greatest=False), _extreme(greatest=True)
 
 
@@ -182,7 +182,7 @@ def keep_scalar(_: Any) -> Any:
     """Stop LLVM from vectorising a loop of look-ups: gathers are slow to run and to compile."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.fence("acquire", "singlethread")  # only the compiler sees this
+        builder.fence("acquire", "singlethread")  # This emits no instruction.
 
     return types.void(), build
 

@@ -20,7 +20,7 @@ from gpu_saliency.backends.numba.runs import (
 from gpu_saliency.backends.objects import MOST_COMPONENTS, Components, Maps, MaskRule
 from gpu_saliency.core.arrays import Array
 
-# For each level, the greatest float that rounds to a lower one. Halves round to even.
+# For each level, this has the greatest float that rounds to a lower level. Halves round to even.
 _BELOW_LEVEL = np.arange(256, dtype=np.float32) - np.float32(0.5)
 _BELOW_LEVEL[::2] = np.nextafter(_BELOW_LEVEL[::2], np.float32(-1))
 
@@ -45,8 +45,8 @@ def _segment(plane: Array, rule: MaskRule, records: Array | None) -> tuple[int, 
     """Return the mask's level, runs and rows. With `records`, also measure its components."""
     height, width = plane.shape
     bits = np.empty((height, width // 64 + 1), np.uint64)
-    room = np.zeros(256 + numbers.LEVEL_SAMPLES, np.int64)
-    level = _threshold(plane, rule.scattered, rule.highest_level, room, bits)
+    work = np.zeros(256 + numbers.LEVEL_SAMPLES, np.int64)
+    level = _threshold(plane, rule.scattered, rule.highest_level, work, bits)
     # A row has at most one gap more than it has runs, and `list_gaps` writes one ahead.
     runs = np.empty((2, join_corners(bits) + height + 1, COLUMNS), np.int64)
     rows = np.empty((2, height + 1), np.int64)
@@ -58,16 +58,16 @@ def _segment(plane: Array, rule: MaskRule, records: Array | None) -> tuple[int, 
             np.empty(MOST_COMPONENTS + 1, np.int64),
             np.zeros((MOST_COMPONENTS, 5), np.int64),
         )
-        best = best[: _choose(runs, rows, best)]
+        best = best[: _rank_best(runs, rows, best)]
         _measure(runs, rows, best, sums, records, records.view(np.uint16), records.view(np.float32))
     return level, runs, rows
 
 
 @kernel
-def _threshold(plane: Array, scattered: bool, highest_level: int, room: Array, bits: Array) -> int:
-    """`room` is for the histogram, and for the columns that it samples."""
-    counts = room[:256]
-    _count_levels(plane, room[256 : 256 + lesser(plane.shape[1], numbers.LEVEL_SAMPLES)], counts)
+def _threshold(plane: Array, scattered: bool, highest_level: int, work: Array, bits: Array) -> int:
+    """Choose the mask's lowest level and return it. Set the bits of the pixels that reach it."""
+    counts = work[:256]
+    _count_levels(plane, work[256 : 256 + lesser(plane.shape[1], numbers.LEVEL_SAMPLES)], counts)
     level: int = lesser(_split(counts, scattered) + 1, highest_level)
     _mark(plane, level, bits)
     return level
@@ -75,7 +75,7 @@ def _threshold(plane: Array, scattered: bool, highest_level: int, room: Array, b
 
 @kernel
 def _clean(bits: Array, width: int, runs: Array, rows: Array) -> None:
-    """Go from the first list of runs to their gaps in the second, and back."""
+    """Drop specks and invert the mask, twice, which also fills pinholes. Label it in `runs[0]`."""
     list_runs(bits, runs[0], rows[0])
     largest = rows[0, 0]  # A literal 0 would make Numba compile `_drop_specks` a second time.
     for turn in range(3):
@@ -128,8 +128,8 @@ def _split(counts: Array, scattered: bool) -> int:
     for level in range(256):
         below += counts[level]
         moment += counts[level] * level
-        pull = mass * below - moment * total
-        separation = pull * ((pull << 16) // greater(below * (total - below), 1))
+        mean_gap = mass * below - moment * total
+        separation = mean_gap * ((mean_gap << 16) // greater(below * (total - below), 1))
         first = level if separation > most else first
         last = level if separation >= most else last
         most = greater(most, separation)
@@ -181,7 +181,7 @@ def _drop_specks(runs: Array, largest: int, are_holes: bool) -> int:
 
 @kernel
 def _sum_levels(plane: Array, runs: Array, rows: Array) -> None:
-    """Weigh each component by its mass."""
+    """Set each component's WEIGHT to the sum of its pixels' levels."""
     for y in range(len(plane)):
         for run in range(rows[y], rows[y + 1]):
             values, total = plane[y, runs[run, START] : runs[run, STOP]], np.int32(0)
@@ -192,7 +192,7 @@ def _sum_levels(plane: Array, runs: Array, rows: Array) -> None:
 
 
 @brief_kernel
-def _choose(runs: Array, rows: Array, best: Array) -> int:
+def _rank_best(runs: Array, rows: Array, best: Array) -> int:
     """List the best components and return their number. Each one's KEPT becomes its rank + 1."""
     chosen = 0
     for run in range(rows[-1]):
@@ -240,7 +240,7 @@ def _measure(
 
 @kernel
 def _draw(runs: Array, rows: Array, chosen: int, mask: Array) -> None:
-    """Draw the components whose KEPT names a set bit of `chosen`."""
+    """Draw each component for which bit number KEPT of `chosen` is set."""
     for y in range(len(mask)):
         for run in range(rows[y], rows[y + 1]):
             if chosen >> runs[runs[run, LABEL], KEPT] & 1:

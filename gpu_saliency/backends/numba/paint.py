@@ -57,9 +57,9 @@ def paint_superpixels(batch: Batch, superpixels: Superpixels, values: Array, dty
 
 
 @kernel
-def _paint(rgb: Array, place: Any, grid: Any, tables: Any, room: Any, painted: Array) -> None:
+def _paint(rgb: Array, place: Any, grid: Any, tables: Any, work: Any, painted: Array) -> None:
     (left, top, units), (x_edges, xs, y_edges, ys) = place, grid
-    (centers, areas, palette), (near, curves, line), columns = tables, room, len(x_edges) - 1
+    (centers, areas, palette), (near, curves, line), columns = tables, work, len(x_edges) - 1
     for cell in range(columns * (len(y_edges) - 1)):
         origin = origin_of(cell, columns, units)
         list_candidates(cell, columns, origin, centers, areas, near)

@@ -43,7 +43,7 @@ def _inner_products(one: Array, other: Array, is_symmetric: bool, products: Arra
 
 @inlined
 def _four(first: int, count: int) -> tuple[int, int, int, int]:
-    """A tile at the edge repeats the last row."""
+    """Return four consecutive row indices. Past the table's end, the last index repeats."""
     last = count - 1
     return first, lesser(first + 1, last), lesser(first + 2, last), lesser(first + 3, last)
 

@@ -25,7 +25,7 @@ def rate_colors(batch: Batch, histogram: Histogram, model: ColorModel) -> ColorR
     images, _, capacity = histogram.sums.shape
     ratings = np.zeros((images, 7, capacity), np.float32)
     owners = np.zeros((images, capacity), np.int32)
-    # Tables of the kept colours alone, and each bin's place in them.
+    # These tables have a column for each kept colour, and `places` maps a bin to its column.
     colors, pooled = np.empty((3, capacity), np.int32), np.empty((5, capacity))
     rated, places = np.empty((7, capacity)), np.empty(capacity, np.int32)
     for index, (_, width, height) in enumerate(batch.host_layout.tolist()):

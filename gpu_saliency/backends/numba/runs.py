@@ -18,7 +18,7 @@ _ONE, _LAST = np.uint64(1), np.uint64(63)
 
 @kernel
 def join_corners(bits: Array) -> int:
-    """Join pixels that meet only at a corner, in rows of 64-bit words. Return the runs' number."""
+    """Make diagonal neighbours 4-connected in a bit mask, and return its number of runs."""
     (height, words), count = bits.shape, 0
     for y in range(height):
         row, below = bits[y], bits[lesser(y + 1, height - 1)]
@@ -37,7 +37,7 @@ def join_corners(bits: Array) -> int:
 
 @inlined
 def list_runs(bits: Array, runs: Array, rows: Array) -> None:
-    """Each row of bits must end in one that is not set."""
+    """List the runs of a bit mask. The last bit of each row must be 0, to end its last run."""
     edge = rows[0] = 0
     for y in range(len(bits)):
         carry = np.uint64(0)
@@ -53,7 +53,7 @@ def list_runs(bits: Array, runs: Array, rows: Array) -> None:
 
 @inlined
 def label_runs(runs: Array, rows: Array) -> None:
-    """Unite runs that share a side, and weigh each component by its area."""
+    """Label the 4-connected components by union-find, and set each one's WEIGHT to its area."""
     for y in range(len(rows) - 1):
         above, end = rows[greater(y - 1, 0)], rows[y]
         for run in range(rows[y], rows[y + 1]):
@@ -63,7 +63,7 @@ def label_runs(runs: Array, rows: Array) -> None:
                 if runs[above, STOP] > start:
                     other = runs[above, LABEL]
                     while runs[other, LABEL] != other:
-                        runs[other, LABEL] = runs[runs[other, LABEL], LABEL]  # shortens the path
+                        runs[other, LABEL] = runs[runs[other, LABEL], LABEL]  # path halving
                         other = runs[other, LABEL]
                     runs[greater(own, other), LABEL] = lesser(own, other)
                     own = lesser(own, other)

@@ -1,8 +1,8 @@
 """Jacobi-preconditioned conjugate gradients.
 
 The matrix is cut into bands of rows, and each band keeps only its columns that are not all zero.
-One node's value then scales a whole column of a band at once. Nodes near the border have most of
-the edges and share them, so they are put first, where their bands are dense.
+One SIMD product then covers a band's whole column. Nodes with many edges are put first: they lie
+near the border and have mostly the same neighbours, so their bands are dense.
 """
 
 from typing import Any

@@ -10,7 +10,7 @@ from gpu_saliency.backends.numpy.superpixels import lay_grids
 from gpu_saliency.backends.tables import Batch, Superpixels, WorkingImages
 from gpu_saliency.core.arrays import Array
 
-_COPIES = 4  # of the sums, so that neighbours with one label do not wait for each other
+_COPIES = 4  # Adjacent pixels add to different copies of a sum, so that no add waits for another.
 
 
 def downscale(batch: Batch, windows: Array, pixels: int, cells: int) -> WorkingImages:
@@ -20,7 +20,7 @@ def downscale(batch: Batch, windows: Array, pixels: int, cells: int) -> WorkingI
         grids[:, :6].tolist()
     ):
         area = new_width * new_height
-        # A pixel is moved as four lanes, so both buffers have a spare one.
+        # An RGB pixel is loaded and stored as four lanes, so both buffers have a spare element.
         columns, small = np.empty(3 * width + 1, np.uint32), np.empty(3 * area + 1, np.uint8)
         padded = np.empty((3, area + COLOR_LANES), np.uint16)
         xs, _ = axis(width, new_width, 0)

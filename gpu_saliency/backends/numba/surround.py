@@ -28,7 +28,7 @@ def surroundedness(working: WorkingImages) -> Array:
             ceiling, reached = np.empty((2, height, width), np.int64)
             _quantize(working.lab[index], width, padded)
             _median(padded.view(np.uint8), 4 * width, medians.view(np.uint8))
-            _start(medians, ceiling, reached)
+            _seed_from_border(medians, ceiling, reached)
             _reconstruct(ceiling.view(np.uint8), reached.view(np.uint8), np.zeros(height, np.intp))
             _enclosed(ceiling.ravel(), reached.ravel(), surrounded[index])
     return surrounded
@@ -43,7 +43,7 @@ def _quantize(lab: Array, width: int, padded: Array) -> None:
         for pixel in range(width * height):
             low, high = lesser(low, lab[channel, pixel]), greater(high, lab[channel, pixel])
         span = greater(np.intp(high - low) + 1, SURROUND_LEAST_RANGE)
-        # This divides exactly, as span^2 is less than 2^25.
+        # Multiplying by `scale` and shifting equals dividing by `span`, because span^2 < 2^25.
         scale = (SURROUND_LEVELS << 25) // span + 1
         for y in range(height + 2):
             source = lab[channel, greater(lesser(y, height) - 1, 0) * width :]
@@ -67,7 +67,7 @@ def _column(padded: Array, y: int, at: int) -> tuple[Any, Any, Any]:
 
 @brief_kernel
 def _median(padded: Array, length: int, medians: Array) -> None:
-    """Take 3x3 medians: the middle of the columns' greatest low, middle middle and least high."""
+    """Take 3x3 medians: sort the columns, then take median(max(lows), median(mids), min(highs))."""
     for y in range(len(medians)):
         for at in range(0, length, _STRIDE):
             a, b, c = _column(padded, y, at), _column(padded, y, at + 4), _column(padded, y, at + 8)
@@ -76,7 +76,7 @@ def _median(padded: Array, length: int, medians: Array) -> None:
 
 
 @brief_kernel
-def _start(medians: Array, ceiling: Array, reached: Array) -> None:
+def _seed_from_border(medians: Array, ceiling: Array, reached: Array) -> None:
     height, width = ceiling.shape
     for y in range(height):
         for x in range(width):

@@ -66,7 +66,7 @@ def _between_bars(rgb: Array, origin: int, down: Axis, along: Axis, tally: Array
             is_frame &= is_sharp and abs(depth - top) <= FRAME_MISMATCH
         if is_frame:
             return start, stop
-        # A plain background goes on along both sides of its object, and a bar does not.
+        # A plain background continues along the edges between the bars; a bar's colour does not.
         plain = BAR_SHARE if top_is_sharp and bottom_is_sharp else BAR_HALF
         least, most = 100, 0
         for side in range(2):
@@ -80,7 +80,7 @@ def _between_bars(rgb: Array, origin: int, down: Axis, along: Axis, tally: Array
 
 @inlined
 def _bar_depth(rgb: Array, origin: int, down: Axis, along: Axis, color: Any) -> tuple[int, bool]:
-    """Return the lines in a bar, or 0, and whether it ends sharply, at BAR_HALF."""
+    """Return a bar's depth, or 0, and whether it ends sharply, in a line under BAR_HALF."""
     lines, step = down
     searched, bar = lines * BAR_MOST // 100 + 1, 0
     for line in range(searched):
@@ -131,20 +131,20 @@ def has_structure(batch: Batch, windows: Array) -> Array:
     for index, (left, top, width, height) in enumerate(windows.tolist()):
         block = block_side(width, height)
         sums = np.empty((-(-height // block), -(-width // block), 3), np.int16)
-        bends = _sum_blocks(rows_of(batch, index), (left, top, width, height), block, sums)
-        found[index] = bends or exceeds_a_gradient(sums, width, height)
+        has_bend = _sum_blocks(rows_of(batch, index), (left, top, width, height), block, sums)
+        found[index] = has_bend or exceeds_a_gradient(sums, width, height)
     return found
 
 
 @brief_kernel
 def _sum_blocks(rgb: Array, window: tuple[int, int, int, int], block: int, sums: Array) -> bool:
-    """Fill the sums, unless a sharp bend along a row settles the matter first."""
+    """Fill the blocks' sums, but stop and return True as soon as a row has a sharp bend."""
     (left, top, width, height), (rows, columns, _) = window, sums.shape
     step = (
         greater(columns // NEAR_STRIDES, 2) if lesser(width, height) >= BEND_LEAST_SIDE else width
     )
     for done in range(rows):
-        # Most photos give themselves away in one row of blocks, if it is a middle one.
+        # Start at the middle row of blocks, where most photos already have a sharp bend.
         row = (done + rows // 2) % rows
         first_y, line = top + row * (height - block) // greater(rows - 1, 1), sums[row]
         for column in range(columns):

@@ -23,27 +23,27 @@ from gpu_saliency.core.arrays import Array
 
 
 def find_background(batch: Batch, windows: Array) -> Background:
-    return search(fit_surface, _judge, batch, windows)
+    return search(fit_surface, _classify, batch, windows)
 
 
-def _judge(grid: Grid, surface: Surface, cells: Array, scenery: Array) -> int:
+def _classify(grid: Grid, surface: Surface, cells: Array, scenery: Array) -> int:
     from scipy import ndimage
 
     colors = cell_means(grid.pixels(), grid.side)
     is_background, is_smooth = _background_cells(colors, surface)
     # A solid cell is inside a smooth part of the subject, so its colour is not mixed with others.
     is_solid = ndimage.binary_erosion(is_smooth & ~is_background, border_value=1)
-    is_deep = ndimage.minimum_filter(is_background, 3)
-    near_outline = ndimage.maximum_filter(is_background, 2 * rules.EDGE_REACH + 1) & ~is_deep
+    is_interior = ndimage.minimum_filter(is_background, 3)
+    near_outline = ndimage.maximum_filter(is_background, 2 * rules.EDGE_REACH + 1) & ~is_interior
 
     contrasts = np.zeros(grid.shape, int)
-    cells[is_deep, 3] = rules.ALL_BACKGROUND
+    cells[is_interior, 3] = rules.ALL_BACKGROUND
     cells[near_outline], contrasts[near_outline] = _outline_cells(
         np.nonzero(near_outline), colors, is_background, is_solid, surface.least_threshold
     )
-    is_outline = is_background & ~is_deep
+    is_outline = is_background & ~is_interior
     is_faint = is_outline & (contrasts < surface.clear_contrast)
-    scenery[:] = _scenery(ndimage.label(~is_deep)[0], is_outline, is_faint)
+    scenery[:] = _scenery(ndimage.label(~is_interior)[0], is_outline, is_faint)
     return 255 - int(scenery.min())
 
 
@@ -61,7 +61,7 @@ def _background_cells(colors: Array, surface: Surface) -> tuple[Array, Array]:
     errors, (bends, slopes) = distance(colors - expected), _bends_and_slopes(colors)
     is_smooth, fits = bends <= surface.smooth_bend, errors <= surface.tolerance
 
-    # A region stops at a blurred edge too, unless light or shade could have made that change.
+    # A blurred edge also ends a region, unless a change of brightness alone explains it.
     is_lighting = _is_lighting(colors, expected, surface.tolerance + errors // 4)
     is_gradual = is_lighting | (slopes <= rules.GENTLE_SLOPE + 2 * surface.noise)
     is_exact = errors <= rules.BASE_NOISE + surface.misfit
@@ -79,7 +79,7 @@ def _background_cells(colors: Array, surface: Surface) -> tuple[Array, Array]:
 
 
 def _bends_and_slopes(colors: Array) -> tuple[Array, Array]:
-    """Return how sharply the colour turns at each cell, and how much it changes over four cells.
+    """Return each cell's edge strength (its bend), and the change of colour over four cells.
 
     A bend is a second difference or a sudden first difference, less what a soft ramp would give.
     """
@@ -96,7 +96,7 @@ def _bends_and_slopes(colors: Array) -> tuple[Array, Array]:
 
 def _is_lighting(colors: Array, expected: Array, tolerance: Array) -> Array:
     """Say where a colour is the expected one, made brighter or darker with no change of hue."""
-    offsets, light = colors - expected, expected + 16  # The 16 gives black a hue.
+    offsets, light = colors - expected, expected + 16  # Adding 16 gives black a defined hue.
     gain, total = offsets.sum(axis=2, keepdims=True), light.sum(axis=2, keepdims=True)
     keeps_hue = distance(offsets * total - light * gain) <= tolerance * total[..., 0]
     return keeps_hue & (100 * abs(gain) <= rules.MOST_RELIGHTING * total)[..., 0]
@@ -105,9 +105,9 @@ def _is_lighting(colors: Array, expected: Array, tolerance: Array) -> Array:
 def _score_rays(is_step: Array, fits: Array, is_background: Array) -> Array:
     """Sum the scores of four rays from each cell. A positive sum makes the cell subject.
 
-    A ray out of a shadow fades into the background or reaches the border, and scores -1. A ray out
-    of a pale subject stops at a step while it is still off the surface, with background beyond. It
-    scores 2, or 1 if that background is in shade, as it is beyond a thin leg.
+    A ray runs along a row or column to the first step edge. From a shadow, it ends on the fitted
+    colour or at the border, and scores -1. From a pale subject, it ends on another colour with
+    background beyond the edge, and scores 2, or only 1 if that background is in shade.
     """
     total, beyond = np.zeros(fits.shape, int), is_background * (1 + fits)
     for turns in range(4):
@@ -126,7 +126,7 @@ def _score_rays(is_step: Array, fits: Array, is_background: Array) -> Array:
 def _outline_cells(
     places: tuple[Array, ...], colors: Array, is_background: Array, is_solid: Array, least: int
 ) -> tuple[Array, Array]:
-    """Return the bytes of cells near the outline, and the greatest contrast around each."""
+    """Return the `Background.cells` entries near the outline, and the top contrast near each."""
     y, x = places
     down, across = np.indices((2 * rules.EDGE_REACH + 1,) * 2).reshape(2, -1) - rules.EDGE_REACH
     rows, columns = is_solid.shape
@@ -134,18 +134,18 @@ def _outline_cells(
     squared_gaps, near = np.where(is_background[around], down**2 + across**2, 255), colors[around]
     background = near[np.arange(len(y)), squared_gaps.argmin(axis=1)]
     contrasts = distance(near - background[:, None])
-    # A pale part beside a dark one must not be lost to the dark one's threshold.
+    # The faintest solid cell nearby sets the threshold, so a pale part beside a dark one is kept.
     strongest = contrasts.max(axis=1)
-    palest = np.where(is_solid[around], contrasts, 255).min(axis=1)
+    faintest = np.where(is_solid[around], contrasts, 255).min(axis=1)
     share = np.where(squared_gaps.min(axis=1) <= 2, rules.OUTER_SHARE, rules.INNER_SHARE)
-    threshold = np.minimum(strongest, palest) * share // 100
+    threshold = np.minimum(strongest, faintest) * share // 100
     threshold = np.minimum(np.maximum(threshold, least), rules.ALL_BACKGROUND - 1)
     threshold = np.where(is_solid[y, x], rules.ALL_SUBJECT, threshold)
     return np.column_stack([background, threshold]), strongest
 
 
 def _scenery(labels: Array, is_outline: Array, is_faint: Array) -> Array:
-    """Give each component 0 to 255 by its openness, which backends/background.py defines."""
+    """Rate each component from 0 (subject) to 255 by the openness of backends/background.py."""
     areas = np.bincount(labels.ravel())
     inner, outline, faint = (
         np.bincount(labels[where].ravel(), minlength=len(areas))
@@ -156,7 +156,7 @@ def _scenery(labels: Array, is_outline: Array, is_faint: Array) -> Array:
     squared_openness = np.maximum(squared_connectivity, faintness**2)
     low, high = rules.SUBJECT_OPENNESS**2, rules.SCENERY_OPENNESS**2
     scenery = np.clip(255 * (squared_openness - low) // (high - low), 0, 255)
-    scenery[0] = 255  # The background is no subject either.
+    scenery[0] = 255  # Label 0 is the background, which must not count as a subject.
     return scenery[labels]
 
 
@@ -168,7 +168,7 @@ def paint_background(batch: Batch, background: Background, maps: Array) -> None:
         for rows in strips(*painted.shape):
             cells, scenery = (table[cell_rows[rows]].take(cell_columns, axis=1) for table in tables)
             levels = _levels(image[rows], cells.astype(np.int32))
-            # A subject raises the map to its pixels' levels, and the background lowers it to them.
+            # The map is raised to `levels` on a subject, and lowered to them as trust allows.
             low, high = np.minimum(levels, 255 - scenery), np.maximum(levels, doubt)
             if maps.dtype != np.uint8:
                 low, high = low.astype(np.float32) / 255, high.astype(np.float32) / 255
@@ -176,7 +176,7 @@ def paint_background(batch: Batch, background: Background, maps: Array) -> None:
 
 
 def _levels(pixels: Array, cells: Array) -> Array:
-    """Rise from 0 at half of the threshold to 255 at one and a half."""
+    """Map a pixel's distance from the background: 0 at half its threshold, 255 at 1.5 times it."""
     threshold = cells[..., 3]
     rise = 255 * distance(pixels - cells[..., :3]) // np.maximum(threshold, 1) - 128
     levels = np.where(threshold == rules.ALL_SUBJECT, 255, np.clip(rise, 0, 255))

@@ -86,7 +86,7 @@ def search(
     found = Background.allocate(np.zeros, batch, windows)
     for index in range(len(batch)):
         grid = grid_of(batch, windows, index)
-        if batch.alpha is not None and _has_transparent_background(grid.window_of(batch.alpha)):
+        if batch.alpha is not None and _alpha_is_mask(grid.window_of(batch.alpha)):
             found.trust[index] = 255  # Every cell is ALL_SUBJECT, so the map becomes the alpha.
         elif min(grid.shape) >= rules.LEAST_CELLS:
             surface = fit(grid)
@@ -95,7 +95,7 @@ def search(
     return found
 
 
-def _has_transparent_background(alpha: Array) -> bool:
+def _alpha_is_mask(alpha: Array) -> bool:
     sampled = alpha[np.ix_(*(sample_places(side, rules.ALPHA_GRID) for side in alpha.shape))]
     return bool(np.count_nonzero(sampled < rules.TRANSPARENT_ALPHA) >= rules.TRANSPARENT_SAMPLES)
 

@@ -1,4 +1,4 @@
-"""The grid of cells, and each pixel's choice among the centres of the nine cells around it."""
+"""SLIC's grid of cells, and the search for a pixel's nearest centre in the 3x3 cells around it."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from gpu_saliency.core.arrays import Array
 
-_NEVER = 2.0**40
+_ABSENT_SCORE = 2.0**40
 _BLOCK_PIXELS = 2**14
 
 
@@ -34,8 +34,8 @@ def coordinates(length: int, cells: int, cell_units: int) -> Array:
 def candidates(centers: Array, present: Array, columns: int, rows: int) -> tuple[Array, Array]:
     """Return each cell's nine superpixels (rows, columns, 9), and their (..., 9, 6) scorers.
 
-    A scorer's product with a pixel's (L, a, b, x, y, 1) is 16 times their squared distance, less
-    a term that all nine share, plus the candidate's place. So the least product names the winner.
+    A scorer's dot product with a pixel's (L, a, b, x, y, 1) is 16 times their squared distance,
+    less a term that all nine share, plus its index 0 to 8. So the minimum's low 4 bits are argmin.
     """
     place = np.arange(9)
     row = np.arange(rows)[:, None, None] + place // 3 - 1
@@ -45,7 +45,7 @@ def candidates(centers: Array, present: Array, columns: int, rows: int) -> tuple
     exact = centers.T.astype(float)  # every value below is an integer under 2^53
     scorers = np.column_stack([-32 * exact, 16 * (exact**2).sum(axis=1)])[ids]
     scorers[..., 5] += place
-    scorers[~(inside & present[ids])] = 0, 0, 0, 0, 0, _NEVER
+    scorers[~(inside & present[ids])] = 0, 0, 0, 0, 0, _ABSENT_SCORE
     return ids, scorers
 
 

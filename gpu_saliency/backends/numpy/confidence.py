@@ -58,7 +58,7 @@ def around(records: Array, plane: Array) -> tuple[int, int, int, int]:
 
 
 def repetition(window: list[int]) -> float:
-    """Return the grid's steps over those that reach a new pixel. It is 1 but for a tiny window."""
+    """Return the factor that corrects the mean step of a window so small that samples repeat."""
     moves = sum(min(side, SCENE_SAMPLES) - 1 for side in window[2:])
     return 2 * (SCENE_SAMPLES - 1) / max(moves, 1)
 
@@ -74,11 +74,11 @@ def combine(
         + INTERCEPT
     )
     prominence = outline_step / (mean_step + 1)
-    # In noise every outline is sharp, but no sharper than the rest.
-    in_a_photo = odds / (1 + odds) * min(max(prominence - 1, 0) + distinctness, 1)
-    standing = prominence * (1 + DISTINCTNESS_GAIN * distinctness)
-    alone = min(max(standing - STANDS_OUT, 0) / (STANDS_ALONE - STANDS_OUT), 1)
-    return 1 - (1 - in_a_photo) * (1 - ALONE_CONFIDENCE * alone)
+    # In noise every outline is sharp, so discount one that is no sharper than the whole picture.
+    by_regression = odds / (1 + odds) * min(max(prominence - 1, 0) + distinctness, 1)
+    outline_strength = prominence * (1 + DISTINCTNESS_GAIN * distinctness)
+    by_outline = min(max(outline_strength - STANDS_OUT, 0) / (STANDS_ALONE - STANDS_OUT), 1)
+    return 1 - (1 - by_regression) * (1 - ALONE_CONFIDENCE * by_outline)
 
 
 def _sampled(
@@ -107,8 +107,8 @@ def _rate_marked(colors: Array, marked: Array) -> tuple[float, float, float]:
         np.bincount(part.ravel(), minlength=COLORS)[bins[marked]]
         for part in (bins, bins[marked], inner)
     )
-    # For each marked sample: the share of the others of its colour that are marked too, and the
-    # share of its colour that lies on the border. In a texture, the second equals BORDER_SHARE.
+    # Purity is high if the mask's colours are rare outside it. Novelty is high if they are rare on
+    # the border, and 0 if BORDER_SHARE of them lie there, as in a uniform texture.
     purity = np.mean((in_mask - 1) / np.maximum(everywhere - 1, 1))
     novelty = max(1 - np.mean(1 - inside / everywhere) / BORDER_SHARE, 0)
     offsets = (np.argwhere(marked) + 0.5) / SCENE_SAMPLES - 0.5

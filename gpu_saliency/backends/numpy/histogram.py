@@ -20,7 +20,7 @@ def histogram(batch: Batch, bins: int) -> Histogram:
         for rows in parts:
             planes[0, rows], planes[1, rows], planes[2, rows] = opponents(image[rows])
         ranges[index] = planes.min(axis=(1, 2)), planes.max(axis=(1, 2))
-        places = _places(parts[0].stop, width)
+        places = _complex_positions(parts[0].stop, width)
         for rows in parts:
             found = _bin_of(planes[:, rows], ranges[index], bins)
             batch.plane(pixel_bins, index)[rows] = found
@@ -36,8 +36,8 @@ def _bin_of(planes: Array, ranges: Array, bins: int) -> Array:
     return (lightness * bins + a) * bins + b
 
 
-def _places(height: int, width: int) -> tuple[Array, Array]:
-    """Return x + iy and x^2 + iy^2 in a strip: a complex sum does two for the price of one."""
+def _complex_positions(height: int, width: int) -> tuple[Array, Array]:
+    """Return x + iy and x^2 + iy^2 in a strip, so that one complex sum gives two moments."""
     x, y = np.arange(width), np.arange(height)[:, None]
     return (x + 1j * y).ravel(), (x * x + 1j * y * y).ravel()
 

@@ -64,8 +64,8 @@ def _mask_level(grey: Array, rule: MaskRule) -> int:
 
     below, moment = np.cumsum(counts), np.cumsum(counts * np.arange(256))
     total, mass = int(below[-1]), int(moment[-1])
-    pull = mass * below - moment * total
-    between_class_variance = pull * ((pull << 16) // np.maximum(below * (total - below), 1))
+    mean_gap = mass * below - moment * total
+    between_class_variance = mean_gap * ((mean_gap << 16) // np.maximum(below * (total - below), 1))
     best = np.flatnonzero(between_class_variance == between_class_variance.max())
     split = int(best[0] + best[-1]) // 2 if between_class_variance.any() else 0
     split = max(split, peak * LEAST_LEVEL // 100)
@@ -77,7 +77,7 @@ def _mask_level(grey: Array, rule: MaskRule) -> int:
 
 
 def _cleaned(marked: Array) -> Runs:
-    """Join pixels that meet at a corner, drop the specks, and then fill the pinholes."""
+    """Make diagonal neighbours 4-connected, drop the specks, and then fill the pinholes."""
     above_a_gap, below = marked[:-1] & ~marked[1:], marked[1:].copy()
     marked[:-1, 1:] |= above_a_gap[:, :-1] & below[:, 1:]
     marked[:-1, :-1] |= above_a_gap[:, 1:] & below[:, :-1]

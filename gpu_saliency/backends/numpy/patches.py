@@ -1,4 +1,4 @@
-"""What a network is shown, and the graph in which every patch is joined to every other."""
+"""A network's square input images, and the complete graph of its patches."""
 
 import numpy as np
 from PIL import Image
@@ -12,7 +12,7 @@ def squares(batch: Batch, windows: Array, side: int) -> Array:
     resized = np.empty((len(batch), side, side, 3), np.uint8)
     for index, window in enumerate(windows):
         picture = Image.fromarray(crop(batch, index, window))
-        # Across, then down: in one call Pillow picks the order, and it rounds between the two.
+        # Two calls fix the order of the axes, which matters because Pillow rounds between them.
         for size in ((side, picture.height), (side, side)):
             picture = picture.resize(size, Image.Resampling.BILINEAR)
         resized[index] = np.asarray(picture)

@@ -17,7 +17,7 @@ def resize(planes: Planes, batch: Batch) -> Array:
         if plane.shape == target.shape:
             target[:] = plane
             continue
-        # In strips, which stay in the cache between Pillow's buffer and the map.
+        # Resize in strips, so that each is still in the CPU's cache when it is copied to the map.
         picture, step = Image.fromarray(plane), -(-_STRIP_PIXELS // target.shape[1])
         for top in range(0, len(target), step):
             strip = target[top : top + step]

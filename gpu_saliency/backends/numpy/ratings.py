@@ -53,7 +53,7 @@ def _squared_distances(some: Array, others: Array) -> Array:
 
 
 def _keep_common(counts: Array, colors: Array, coverage: float) -> tuple[Array, Array]:
-    """Return the commonest colours that cover the pixels, and each colour's place among them."""
+    """Keep the commonest colours up to `coverage`. Return them, and each colour's nearest one."""
     order = np.argsort(-counts, kind="stable")
     before = np.cumsum(counts[order]) - counts[order]
     kept = np.sort(order[before * 1_000_000 < round(coverage * 1e6) * counts.sum()])

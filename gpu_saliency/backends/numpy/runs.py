@@ -8,7 +8,7 @@ from gpu_saliency.core.arrays import Array
 
 
 class Runs(NamedTuple):
-    """Half-open and in order. Pixel (x, y) is at y * stride + x; a row ends in a spare pixel."""
+    """Sorted half-open ranges of y * stride + x. The stride is width + 1, to keep rows apart."""
 
     starts: Array
     stops: Array
@@ -41,7 +41,7 @@ class Runs(NamedTuple):
 
         count = len(self.starts)
         own = np.tile(np.arange(count), 2)
-        # Of two runs that touch, one is the first that the other touches in that row.
+        # Linking each run to the first that it touches above and below covers all touching pairs.
         shifts = np.repeat([-self.stride, self.stride], count)
         first = np.searchsorted(self.stops, self.starts[own] + shifts, "right")
         touch = np.append(self.starts, np.inf)[first] < self.stops[own] + shifts

@@ -82,7 +82,7 @@ def _cluster(
     in_image_order = np.empty(width * height, np.intp)
     in_image_order[by_cell.ravel()] = np.arange(by_cell.size)
 
-    # Each pixel starts in its own cell. One pixel as a seed would make the result follow its noise.
+    # Centres start at their cells' means, because single pixels as seeds are sensitive to noise.
     labels = in_image_order // by_cell[0, 0].size
     for done in range(iterations + 1):
         areas = np.bincount(labels, minlength=columns * rows)

@@ -34,7 +34,7 @@ def _sorted(a: Array, b: Array, c: Array) -> tuple[Array, Array, Array]:
 
 
 def _median(planes: Array) -> Array:
-    """Take 3x3 medians: the middle of the columns' greatest low, middle middle and least high."""
+    """Take 3x3 medians: sort the columns, then take median(max(lows), median(mids), min(highs))."""
     padded = np.pad(planes, ((0, 0), (1, 1), (1, 1)), mode="edge")
     lows, middles, highs = (
         _sorted(rank[..., :-2], rank[..., 1:-1], rank[..., 2:])

@@ -57,12 +57,12 @@ def _between_bars(image: Array) -> tuple[int, int]:
     is_thin = 100 * top <= FRAME_MOST * max(image.shape[:2])
     if top_is_sharp and is_thin and _is_frame(image, top, color):
         return start, stop
-    # A plain background goes on beside its object, and a bar does not. A dark picture can fade into
-    # one bar, but so can a product that touches the sides, so that case needs more picture there.
+    # A plain background continues down the left and right edges, and a bar's colour does not. A bar
+    # that ends softly may be the background of a product, so then less of the edges must match.
     plain = BAR_SHARE if top_is_sharp and bottom_is_sharp else BAR_HALF
     edges = image[start:stop, [0, -1]].swapaxes(0, 1)
     along = _percent_matching(edges, color)
-    # One whole side is enough, as beside a product that reaches in from the other.
+    # Unless the colour is black, one matching edge is enough: a product may cover the other.
     if along.min() >= plain or (along.max() >= BAR_SHARE and color.sum() > BAR_BLACK):
         return 0, height
     return start, stop
@@ -76,7 +76,7 @@ def _is_frame(image: Array, depth: int, color: Array) -> bool:
 
 
 def _bar_depth(image: Array, color: Array) -> tuple[int, bool]:
-    """Return the depth of a bar at the top, or 0, and whether it ends sharply, at BAR_HALF."""
+    """Return a top bar's depth, or 0, and whether it ends sharply, in a line under BAR_HALF."""
     if _percent_matching(image[:2], color).min() < BAR_SHARE:
         return 0, False
     matching = _percent_matching(image[: len(image) * BAR_MOST // 100 + 1], color)
