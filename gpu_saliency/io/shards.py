@@ -22,7 +22,7 @@ _BLOCK = tarfile.BLOCKSIZE
 _END_MARKER_BYTES = 2 * _BLOCK
 # Tar pads an archive with zeros to whole records, whose size is set by `tar -b` in blocks.
 _USUAL_RECORDS = [blocks * _BLOCK for blocks in (100, 126, 200, *(2**n for n in range(14)))]
-_LARGEST_RECORD = max(_USUAL_RECORDS)
+_LARGEST_RECORD, _LARGEST_ODD_RECORD = max(_USUAL_RECORDS), 128 * _BLOCK
 # A member that ends in this many zero bytes may have been zeroed. A zero int64 is shorter.
 _MEMBER_TAIL_BYTES = 16
 _COPY_BYTES = 1 << 20
@@ -220,9 +220,10 @@ class Shard:
 def _padding_limits(length: int) -> tuple[int, int]:
     """Return the most padding in an archive of this length: by default, and with `tar -b`."""
     if length % tarfile.RECORDSIZE:  # It is unpadded, or has records of a size that was chosen.
-        return 0, _LARGEST_RECORD
-    default = 2 * tarfile.RECORDSIZE  # `tar --concatenate` pads an already padded archive.
-    return default, max(default, *(size for size in _USUAL_RECORDS if length % size == 0))
+        default, records = 0, [*range(_BLOCK, _LARGEST_ODD_RECORD + 1, _BLOCK), *_USUAL_RECORDS]
+    else:  # `tar --concatenate` pads an already padded archive.
+        default, records = 2 * tarfile.RECORDSIZE, _USUAL_RECORDS
+    return default, max(default, _BLOCK, *(size for size in records if length % size == 0))
 
 
 def _decompressed(

@@ -135,8 +135,8 @@ def _binarize(values: NDArray[Any], ignore: int | None, ignored: Mask | None) ->
         _require_background(brightness < _DARKEST_COLOR / 2 * level, color, ignored)
     elif peak > _THRESHOLD * level:
         mask = brightness > _THRESHOLD * level
-        if ignore is None and peak == 255:
-            _refuse_possible_ignore_label(brightness)
+        if ignore is None and peak in (255, 65_535):
+            _refuse_possible_ignore_label(brightness, int(peak))
     else:
         mask = brightness > 0
         _require_background(~mask, color, ignored)
@@ -175,13 +175,13 @@ def _require_background(is_black: Mask, color: NDArray[Any], ignored: Mask) -> N
         )
 
 
-def _refuse_possible_ignore_label(grey: NDArray[Any]) -> None:
-    highest_other = (grey * (grey < 255)).max()
+def _refuse_possible_ignore_label(grey: NDArray[Any], white: int) -> None:
+    highest_other = (grey * (grey < white)).max()
     if 0 < highest_other <= _HIGHEST_CLASS:
         raise ValueError(
-            f"It holds labels up to {highest_other:g}, and 255, which may be the object or a label "
-            "to ignore. Give --ignore 255 to leave those pixels out, or --ignore -1 to take them "
-            "for the object. In Python, give ignore= to evaluate, read_mask or as_mask."
+            f"It holds labels up to {highest_other:g}, and {white}, which may be the object or a "
+            f"label to ignore. Give --ignore {white} to leave those pixels out, or --ignore -1 to "
+            "take them for the object. In Python, give ignore= to evaluate, read_mask or as_mask."
         )
 
 

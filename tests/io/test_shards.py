@@ -84,6 +84,15 @@ def test_zeros_that_start_inside_a_member_are_damage_whatever_the_record_size():
             read(unpadded[: unpadded.index(content) + 1000].ljust(len(unpadded), b"\0"))
 
 
+def test_zeros_from_a_header_are_damage_in_an_unpadded_shard():
+    members = {f"{number}.jpg": random.Random(number).randbytes(70_000) for number in range(5)}
+    unpadded = tar(members).rstrip(b"\0")
+    unpadded += bytes(-len(unpadded) % 512 + 1024)
+    for name in list(members)[1:]:
+        with pytest.raises(ShardError, match="zeros from byte"):
+            read(unpadded[: unpadded.index(name.encode())].ljust(len(unpadded), b"\0"))
+
+
 def test_more_zeros_than_any_padding_are_damage():
     with pytest.raises(ShardError, match="zeros from byte"):
         read(tar(noise(2)) + bytes(5 << 20))

@@ -132,6 +132,13 @@ def test_255_among_labels_needs_the_option(tmp_path):
         assert (scores["mae"] == 0) == is_perfect
 
 
+def test_the_16_bit_ignore_label_needs_the_option_too():
+    labels = np.where(OUTLINE, 65_535, DISC.astype(int)).astype(np.uint16)
+    with pytest.raises(ValueError, match="--ignore 65535"):
+        metrics.as_mask(labels)
+    np.testing.assert_array_equal(np.asarray(metrics.as_mask(labels, ignore=65_535)), DISC)
+
+
 def test_a_jpeg_of_labels_is_refused(tmp_path):
     with pytest.raises(ValueError, match="JPEG does not keep labels exact"):
         metrics.read_mask(saved(tmp_path / "mask.jpg", DISC * 128))
