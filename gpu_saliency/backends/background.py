@@ -53,12 +53,18 @@ INNER_SHARE = 10  # per cent, farther in, where only JPEG's ringing must be kept
 
 # A component's openness is high if no clear edge encloses it. It is 100 times the greater of two
 # terms. One is the boundary connectivity of Zhu et al. (CVPR 2014): the length along the border
-# over the root of the area. Land under a straight horizon has at least 2.83 at any tilt, and a
-# portrait about 2. The other grows with the share of the outline that is faint, as a cloud's is.
+# over the root of the area, with the window stretched to a unit square. Land under a straight
+# horizon has at least 2.83 at any tilt, and a portrait up to about 2.2. The other grows with the
+# share of the outline that is faint, as a cloud's is.
+SIDE_UNITS = 16_000  # the length of each side in that sum, so that all four fit 16 bits
+# A product lowers its table's connectivity to a portrait's, but the table's edge is straight. At
+# any tilt, such a component has 4 d fewer cells on a ring at depth d than on the border.
+RING_DIVISOR = 8  # The depth is the shorter side over this.
+STRAIGHT_OPENNESS = 22  # This is added once if the count is within a cell, and twice if exact.
 LEAST_CONTRAST = 10  # An outline is faint below this contrast, or a higher one on a noisy image.
 FAINT_OPENNESS = 700  # An all-faint outline has this openness, so about a third makes scenery.
-SUBJECT_OPENNESS = 215  # Up to this openness, a component is subject.
-SCENERY_OPENNESS = 245  # From this openness, a component is scenery.
+SUBJECT_OPENNESS = 220  # Up to this openness, a component is subject.
+SCENERY_OPENNESS = 240  # From this openness, a component is scenery.
 
 ALL_SUBJECT, ALL_BACKGROUND = 0, 255  # thresholds that give all of a cell's pixels one class
 

@@ -20,3 +20,4 @@ BAR_RINGING = 8  # lines of JPEG ringing allowed between a bar and the picture
 FRAME_MOST = 5  # per cent of the longer side. Four sharp bars of one depth are a frame up to this.
 FRAME_MISMATCH = 2  # lines by which their depths may differ
 BAR_MARGIN = 2  # lines of the picture that a bar may have bled into
+BAR_ROUNDS = 3  # Bars are sought again inside those found, as a border line lies inside a margin.

@@ -176,6 +176,4 @@ def _status_error(status: int, method: Method) -> Exception:
         return ValueError(f"{BAD_VALUES}.")
     if int(status) & Status.NOT_FINITE:
         return MethodError(f"{qualified_name(method)}.rate returned NaN or infinity.")
-    return ConvergenceError(
-        "the solver did not converge. Raise solver_iterations, or lower alpha or falloff."
-    )
+    return ConvergenceError("the solver did not converge. Raise the method's solver_iterations.")

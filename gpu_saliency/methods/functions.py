@@ -95,5 +95,5 @@ def import_method(reference: str) -> Method:
             "must be installed or on PYTHONPATH, on every machine that works on the run."
         ) from error
     if (method := as_method(found, reference)) is None:
-        raise TypeError(f"{reference} is no function and no method, but {found!r}.")
+        raise TypeError(f"{reference} must be a function or a method, not {found!r}.")
     return method

@@ -223,5 +223,5 @@ def test_a_method_is_imported_by_name_and_pickled_by_name():
     assert get_method(f"{__name__}:UnlikeBorder") == UnlikeBorder()
     with pytest.raises(ImportError, match="no_such_module:model"):
         get_method("no_such_module:model")
-    with pytest.raises(TypeError, match="IMAGES is no function"):
+    with pytest.raises(TypeError, match="IMAGES must be a function"):
         get_method(f"{__name__}:IMAGES")

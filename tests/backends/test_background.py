@@ -157,20 +157,13 @@ def test_backends_agree_while_land_turns_into_a_subject(other_backend):
     assert ((trust > 0) & (trust < 255)).any()
 
 
-@given(st.integers(2, 12), st.lists(st.integers(0, 3), min_size=4, max_size=4))
-def test_a_frame_is_left_out_if_it_is_thin_and_even(backend, depth, extras):
-    top, bottom, left, right = (depth + extra for extra in extras)
-    image = np.pad(
-        photo(1, 120, 90) // 2,
-        ((top, bottom), (left, right), (0, 0)),
-        "constant",
-        constant_values=255,
-    )
+@given(st.integers(2, 12), st.integers(0, 4))
+def test_a_frame_is_left_out_if_it_is_thin_and_even(backend, top, wider):
+    left = top + wider
+    margins = (top, top), (left, left), (0, 0)
+    image = np.pad(photo(1, 120, 90) // 2, margins, constant_values=255)
     chosen = get_backend(backend)
     [window] = to_host(chosen.find_pictures(chosen.load(Images([image])))).tolist()
     height, width = image.shape[:2]
-    is_frame = max(abs(extra - extras[0]) for extra in extras) <= 2 and 20 * top <= width
-    if not is_frame:
-        assert window[1::2] == [0, height]
-    elif abs(left - right) <= 2:
-        assert window == [left + 2, top + 2, 116, 86]
+    is_frame = wider <= 2 and 20 * top <= width
+    assert window == ([left + 2, top + 2, 116, 86] if is_frame else [0, 0, width, height])

@@ -139,10 +139,11 @@ def test_a_crowded_subject_is_found_whole_however_it_is_tilted_turned_or_framed(
     assert result.mask()[~truth].mean() < 0.01
 
 
-@pytest.mark.parametrize("slope", [0, 0.05, 0.3])
+@pytest.mark.parametrize("slope", [0.05, 0.1, 0.3])
 @pytest.mark.parametrize("turns", range(4))
-def test_a_portrait_on_a_plain_wall_stays_whole(slope, turns):
-    image, truth = (np.rot90(plane, turns) for plane in crowded.bust(300, 390, slope))
+@pytest.mark.parametrize("size", [(300, 390), (480, 270)])
+def test_a_portrait_on_a_plain_wall_stays_whole(slope, turns, size):
+    image, truth = (np.rot90(plane, turns) for plane in crowded.bust(*size, slope))
     assert iou(mask_of(as_jpeg(np.ascontiguousarray(image), 90)), truth) > 0.97
 
 
@@ -158,6 +159,15 @@ def test_a_logo_inside_a_border_line_keeps_its_ink_and_loses_its_paper(method, l
     assert iou(gs.detect(image, method).mask()[inside], ink[inside]) > 0.9
 
 
+@pytest.mark.parametrize(("margin", "line"), [(2, 10), (12, 16), (20, 22), (8, 4)])
+def test_a_border_line_inside_a_margin_is_not_taken_for_the_background(backend, margin, line):
+    logo = plain(255)
+    logo[100:200, 150:250] = NAVY
+    image, ink = framed(*framed(logo, logo[..., 0] < 255, line, NAVY), margin, 255)
+    inside = np.s_[margin + line : -margin - line, margin + line : -margin - line]
+    np.testing.assert_array_equal(gs.detect(image, backend=backend).mask()[inside], ink[inside])
+
+
 def test_the_step_has_a_switch_and_a_stage():
     image, truth = crowded.over_a_field(400, 300)
     verdicts = gs.explain(image)["plain background"]
@@ -168,11 +178,15 @@ def test_the_step_has_a_switch_and_a_stage():
     assert iou(without["saliency"] > 0.5, truth) < 0.9
 
 
-def test_a_table_under_a_wide_product_is_not_taken_for_shoulders():
-    image = plain(250)
-    image[200:] = 190, 180, 170
-    image[120:240, 40:360] = RED
-    assert mask_of(image)[250:].mean() < 0.1
+@pytest.mark.parametrize(("slope", "turns"), [(0, 0), (0.02, 1), (-0.05, 2), (0.1, 3)])
+@pytest.mark.parametrize("product", [np.s_[120:240, 40:360], np.s_[50:240, 110:290]])
+def test_a_table_under_a_large_product_is_not_taken_for_shoulders(backend, product, slope, turns):
+    image, (y, x) = plain(250), np.indices((300, 400))
+    image[y > 205 + slope * (x - 200)] = 190, 180, 170
+    image[product] = RED
+    mask = np.rot90(gs.detect(np.rot90(image, turns), backend=backend).mask(), -turns)
+    assert mask[250:].mean() < 0.1
+    assert mask[product].mean() > 0.95
 
 
 @pytest.mark.parametrize("depth", [2, 12, 30])

@@ -16,7 +16,7 @@ def find_background(gpu: Launcher, batch: Batch, windows: Array) -> Background:
     images, capacity = shape = found.cells.shape
     surfaces = xp.empty((images, _SURFACE_WORDS), np.int32)
     colors, flags = xp.empty(shape, np.uint32), xp.empty(shape, np.uint8)
-    scratch = xp.empty((min(images, gpu.multiprocessors), 3, capacity), np.uint32)
+    scratch = xp.empty((min(images, gpu.multiprocessors), 4, capacity), np.uint32)
 
     def on_each_cell(kernel: str, *tables: Array) -> None:
         gpu.launch(

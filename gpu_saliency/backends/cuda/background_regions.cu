@@ -47,12 +47,12 @@ DEVICE void score_rays(const u8* flags, int* scores, int first, int stride, int 
   }
 }
 
-// Sets the flag BACKGROUND. `scratch` has 3 words for each cell of each block.
+// Sets the flag BACKGROUND. `scratch` has 4 words for each cell of each block.
 extern "C" __global__ void __launch_bounds__(THREADS)
 vote_on_regions(const Layout* layouts, const Window* windows, const Surface* surfaces, int images,
                 int capacity, u32* scratch, u8* all_flags) {
   static_assert(4 * MOST_CELLS <= THREADS, "a thread for each end of each line");
-  const Forest forest = {scratch + 3 * (i64)blockIdx.x * capacity};
+  const Forest forest = {scratch + 4 * (i64)blockIdx.x * capacity};
   int *votes = (int*)forest.parents + capacity, *scores = votes + capacity;
   for (int image = blockIdx.x; image < images; image += gridDim.x) {
     if (!surfaces[image].is_plain()) continue;
@@ -91,18 +91,20 @@ vote_on_regions(const Layout* layouts, const Window* windows, const Surface* sur
   }
 }
 
-// Two counts of cells share each word, so that one atomic add serves both.
+// Two sums share each of the first two words, so that one atomic add serves both.
 struct Tally {
   u32 area_and_border, outline_and_faint;
+  int narrowing;  // the cells on the border, less those on the ring
 
-  DEVICE int scenery() const {
-    constexpr u64 low = SUBJECT_OPENNESS * SUBJECT_OPENNESS;
-    constexpr u64 high = SCENERY_OPENNESS * SCENERY_OPENNESS;
+  DEVICE int scenery(int cell_count, int ring) const {
     const u32 area = area_and_border & 0xffff, outline = outline_and_faint & 0xffff;
-    const u64 along_border = 100 * (area_and_border >> 16);
-    const u64 faintness = FAINT_OPENNESS * (outline_and_faint >> 16) / max(outline, 1u);
-    const u64 squared_openness = max(along_border * along_border / area, faintness * faintness);
-    return 255 * (u32)(min(max(squared_openness, low), high) - low) / (u32)(high - low);
+    const u64 per_cent = 100 * (area_and_border >> 16) / SIDE_UNITS;
+    const int connectivity = sqrtf(per_cent * per_cent * cell_count / area);
+    const int straightness = max(2 - abs(narrowing - 4 * ring), 0);
+    const int faintness = FAINT_OPENNESS * (outline_and_faint >> 16) / max(outline, 1u);
+    const int openness = max(connectivity + STRAIGHT_OPENNESS * straightness, faintness);
+    return 255 * (min(max(openness, SUBJECT_OPENNESS), SCENERY_OPENNESS) - SUBJECT_OPENNESS) /
+           (SCENERY_OPENNESS - SUBJECT_OPENNESS);
   }
 };
 
@@ -111,33 +113,41 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 judge_components(const Layout* layouts, const Window* windows, const Surface* surfaces, int images,
                  int capacity, u32* scratch, const u32* all_cells, u8* all_scenery, int* trust) {
   static_assert(MOST_CELLS * MOST_CELLS < 1 << 16, "a count of cells must fit half a word");
-  const Forest forest = {scratch + 3 * (i64)blockIdx.x * capacity};
+  const Forest forest = {scratch + 4 * (i64)blockIdx.x * capacity};
   Tally* tallies = (Tally*)(forest.parents + capacity);
   for (int image = blockIdx.x; image < images; image += gridDim.x) {
     if (!surfaces[image].is_plain()) continue;
     const Cells cells(layouts[image], windows[image]);
     const u32* table = all_cells + (i64)image * capacity;
     u8* scenery = all_scenery + (i64)image * capacity;
+    const u32 cell_width = SIDE_UNITS / cells.columns, cell_height = SIDE_UNITS / cells.rows;
+    const int ring = min(cells.columns, cells.rows) / RING_DIVISOR;
     const auto in_component = [&](u32 i) { return table[i] >> 24 != ALL_BACKGROUND; };
     join_cells(cells, forest, tallies, in_component);
     for_each_cell(cells, [&](u32 i, u32 x, u32 y, bool exists) {
       const bool counts = exists && in_component(i);
       const u32 outline = counts ? scenery[i] : NO_OUTLINE;
-      const Tally own = {1u | (cells.depth(x, y) == 0) << 16,
-                         (u32)(outline != NO_OUTLINE) | (outline == FAINT) << 16};
+      const u32 along_border = (y == 0 || y + 1 == (u32)cells.rows) * cell_width +
+                               (x == 0 || x + 1 == (u32)cells.columns) * cell_height;
+      const Tally own = {1u | along_border << 16,
+                         (u32)(outline != NO_OUTLINE) | (outline == FAINT) << 16,
+                         (cells.depth(x, y) == 0) - (cells.depth(x, y) == ring)};
       for_each_key(counts, counts ? forest.flatten(i) : 0, [&](u32 root, bool is_member) {
         const Tally sum = {warp_reduce(is_member ? own.area_and_border : 0, Sum()),
-                           warp_reduce(is_member ? own.outline_and_faint : 0, Sum())};
+                           warp_reduce(is_member ? own.outline_and_faint : 0, Sum()),
+                           warp_reduce(is_member ? own.narrowing : 0, Sum())};
         if (lane_index() != 0) return;
         atomicAdd(&tallies[root].area_and_border, sum.area_and_border);
         atomicAdd(&tallies[root].outline_and_faint, sum.outline_and_faint);
+        atomicAdd(&tallies[root].narrowing, sum.narrowing);
       });
     });
 
     int least = 255;
     for_each_cell(cells, [&](u32 i, u32, u32, bool exists) {
       if (!exists) return;
-      const int verdict = in_component(i) ? tallies[forest.parents[i]].scenery() : 255;
+      const int verdict =
+          in_component(i) ? tallies[forest.parents[i]].scenery(cells.count(), ring) : 255;
       scenery[i] = verdict, least = min(least, verdict);
     });
     least = block_reduce<THREADS>(least, Least());

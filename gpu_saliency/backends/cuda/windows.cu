@@ -103,11 +103,16 @@ DEVICE int2 between_bars(const Lines lines) {
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
 find_pictures(const u8* __restrict__ pixels, const Layout* layouts, Window* windows) {
   const Layout layout = layouts[blockIdx.x];
-  const Lines rows = {pixels + 3 * layout.first, 3 * layout.width, 3, (int)layout.height,
-                      (int)layout.width};
-  const int2 down = between_bars(rows), across = between_bars(rows.crosswise(down.x, down.y));
-  if (threadIdx.x == 0)
-    windows[blockIdx.x] = {across.x, down.x, across.y - across.x, down.y - down.x};
+  Window window = {0, 0, (int)layout.width, (int)layout.height};
+#pragma unroll 1
+  for (int round = 0; round < BAR_ROUNDS; ++round) {
+    const Lines rows = {pixels + 3 * (layout.first + window.top * layout.width + window.left),
+                        3 * layout.width, 3, window.height, window.width};
+    const int2 down = between_bars(rows), across = between_bars(rows.crosswise(down.x, down.y));
+    if (!down.x && !across.x) break;
+    window = {window.left + across.x, window.top + down.x, across.y - across.x, down.y - down.x};
+  }
+  if (threadIdx.x == 0) windows[blockIdx.x] = window;
 }
 
 // The greatest of each over an image's blocks. The lowest sums are negated, from the greatest

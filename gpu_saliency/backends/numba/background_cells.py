@@ -232,19 +232,27 @@ def _count_votes(flags: Array, votes: Array, pitch: int, members: Array) -> None
 def _judge_components(flags: Array, members: Array, scenery: Array) -> int:
     """Write each component's scenery, and return the least."""
     (rows, columns), least = scenery.shape, 255
-    pitch, low, high = columns + 2 * _PAD, rules.SUBJECT_OPENNESS**2, rules.SCENERY_OPENNESS**2
+    pitch, low, high = columns + 2 * _PAD, rules.SUBJECT_OPENNESS, rules.SCENERY_OPENNESS
+    cell_height, cell_width = rules.SIDE_UNITS // rows, rules.SIDE_UNITS // columns
+    ring = lesser(rows, columns) // rules.RING_DIVISOR
     for seed in range(len(flags)):
         if flags[seed] & _UNVISITED:
             component = members[: _flood(flags, seed, pitch, members)]
-            along_border = outline = faint = 0
+            along_border = narrowing = outline = faint = 0
             for cell in component:
                 y, x = _place_of(cell, pitch)
-                along_border += not (0 < y < rows - 1 and 0 < x < columns - 1)
+                along_border += (not 0 < y < rows - 1) * cell_width
+                along_border += (not 0 < x < columns - 1) * cell_height
+                depth = lesser(lesser(y, rows - 1 - y), lesser(x, columns - 1 - x))
+                narrowing += int(depth == 0) - int(depth == ring)
                 outline += flags[np.uintp(cell)] & _BACKGROUND > 0
                 faint += flags[np.uintp(cell)] & _FAINT > 0
             faintness = rules.FAINT_OPENNESS * faint // greater(outline, 1)
-            squared_openness = greater((100 * along_border) ** 2 // len(component), faintness**2)
-            rating = lesser(greater(255 * (squared_openness - low) // (high - low), 0), 255)
+            per_cent = 100 * along_border // rules.SIDE_UNITS
+            connectivity = np.intp(np.sqrt(per_cent**2 * scenery.size // len(component)))
+            connectivity += rules.STRAIGHT_OPENNESS * greater(2 - abs(narrowing - 4 * ring), 0)
+            rating = 255 * (greater(connectivity, faintness) - low) // (high - low)
+            rating = lesser(greater(rating, 0), 255)
             least = lesser(least, rating)
             for cell in component:
                 scenery[_place_of(cell, pitch)] = rating

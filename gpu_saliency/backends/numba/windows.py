@@ -15,6 +15,7 @@ from gpu_saliency.backends.windows import (
     BAR_MISMATCH,
     BAR_MOST,
     BAR_RINGING,
+    BAR_ROUNDS,
     BAR_SAMPLES,
     BAR_SHARE,
     BAR_TOLERANCE,
@@ -34,10 +35,15 @@ def find_pictures(batch: Batch) -> Array:
     windows = np.empty((len(batch), 4), np.int32)
     tally = np.empty(256, np.int32)
     for index, (_, width, height) in enumerate(batch.host_layout.tolist()):
-        rgb, row, across = rows_of(batch, index).ravel(), 3 * width, (width, 3)
-        top, bottom = _between_bars(rgb, 0, (height, row), across, tally)
-        left, right = _between_bars(rgb, top * row, across, (bottom - top, row), tally)
-        windows[index] = left, top, right - left, bottom - top
+        rgb, row, x, y = rows_of(batch, index).ravel(), 3 * width, 0, 0
+        for _ in range(BAR_ROUNDS):
+            origin, across = y * row + 3 * x, (width, 3)
+            top, bottom = _between_bars(rgb, origin, (height, row), across, tally)
+            left, right = _between_bars(rgb, origin + top * row, across, (bottom - top, row), tally)
+            if not (top or left):
+                break
+            x, y, width, height = x + left, y + top, right - left, bottom - top
+        windows[index] = x, y, width, height
     return windows
 
 

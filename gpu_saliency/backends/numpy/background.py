@@ -147,15 +147,25 @@ def _outline_cells(
 def _scenery(labels: Array, is_outline: Array, is_faint: Array) -> Array:
     """Rate each component from 0 (subject) to 255 by the openness of backends/background.py."""
     areas = np.bincount(labels.ravel())
-    inner, outline, faint = (
-        np.bincount(labels[where].ravel(), minlength=len(areas))
-        for where in (np.s_[1:-1, 1:-1], is_outline, is_faint)
-    )
-    squared_connectivity = (100 * (areas - inner)) ** 2 // np.maximum(areas, 1)
+    depth = min(labels.shape) // rules.RING_DIVISOR
+
+    def count(cells: Array) -> Array:
+        return np.bincount(cells.ravel(), minlength=len(areas))
+
+    def on_ring(depth: int) -> Array:
+        inside = labels[depth : len(labels) - depth, depth : labels.shape[1] - depth]
+        return count(inside) - count(inside[1:-1, 1:-1])
+
+    cell_height, cell_width = (rules.SIDE_UNITS // side for side in labels.shape)
+    along_border = count(labels[[0, -1]]) * cell_width + count(labels[:, [0, -1]]) * cell_height
+    per_cent = 100 * along_border // rules.SIDE_UNITS
+    connectivity = np.sqrt(per_cent**2 * labels.size // np.maximum(areas, 1)).astype(int)
+    straightness = np.maximum(2 - abs(on_ring(0) - on_ring(depth) - 4 * depth), 0)
+    outline, faint = count(labels[is_outline]), count(labels[is_faint])
     faintness = rules.FAINT_OPENNESS * faint // np.maximum(outline, 1)
-    squared_openness = np.maximum(squared_connectivity, faintness**2)
-    low, high = rules.SUBJECT_OPENNESS**2, rules.SCENERY_OPENNESS**2
-    scenery = np.clip(255 * (squared_openness - low) // (high - low), 0, 255)
+    openness = np.maximum(connectivity + rules.STRAIGHT_OPENNESS * straightness, faintness)
+    low, high = rules.SUBJECT_OPENNESS, rules.SCENERY_OPENNESS
+    scenery = np.clip(255 * (openness - low) // (high - low), 0, 255)
     scenery[0] = 255  # Label 0 is the background, which must not count as a subject.
     return scenery[labels]
 

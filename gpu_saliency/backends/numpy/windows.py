@@ -12,6 +12,7 @@ from gpu_saliency.backends.windows import (
     BAR_MISMATCH,
     BAR_MOST,
     BAR_RINGING,
+    BAR_ROUNDS,
     BAR_SAMPLES,
     BAR_SHARE,
     BAR_TOLERANCE,
@@ -34,12 +35,15 @@ def crop(batch: Batch, index: int, window: Array) -> Array:
 
 
 def find_pictures(batch: Batch) -> Array:
-    windows = np.empty((len(batch), 4), np.int32)
-    for index in range(len(batch)):
-        image = batch.image(index)
-        top, bottom = _between_bars(image)
-        left, right = _between_bars(image[top:bottom].swapaxes(0, 1))
-        windows[index] = left, top, right - left, bottom - top
+    windows = batch.windows.copy()
+    for index, window in enumerate(windows):
+        for _ in range(BAR_ROUNDS):
+            image = crop(batch, index, window)
+            top, bottom = _between_bars(image)
+            left, right = _between_bars(image[top:bottom].swapaxes(0, 1))
+            if not (top or left):
+                break
+            window[:] = window[0] + left, window[1] + top, right - left, bottom - top
     return windows
 
 
