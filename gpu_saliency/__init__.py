@@ -21,7 +21,7 @@ from gpu_saliency.methods.scene import Scene, SuperpixelMethod
 from gpu_saliency.results.result import Result
 from gpu_saliency.video.frames import FrameResult, detect_video
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BackendError",
     "ConvergenceError",
