@@ -17,13 +17,15 @@ print(get_backend("numba").stretch(row, row).ravel().tolist())
 """
 FIRST_CALL = """
 import gc, sys
+import numpy.testing  # NumPy 2.0 runs lscpu here, which Numba would otherwise set off below.
 import numpy as np, gpu_saliency as gs
 from gpu_saliency.backends import get_backend
-gc.disable = None
+disable, gc.disable = gc.disable, None
 sys.addaudithook(lambda event, _: event in ("subprocess.Popen", "os.fork") and print(event))
 print(get_backend("numba").must_compile)
 gs.saliency(np.eye(9), "fasa", backend="numba")
 print(get_backend("numba").must_compile)
+gc.disable = disable
 """
 
 
