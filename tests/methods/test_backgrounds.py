@@ -139,7 +139,7 @@ def test_a_crowded_subject_is_found_whole_however_it_is_tilted_turned_or_framed(
     assert result.mask()[~truth].mean() < 0.01
 
 
-@pytest.mark.parametrize("slope", [0.05, 0.1, 0.3])
+@pytest.mark.parametrize("slope", [0, 0.05, 0.1, 0.3])
 @pytest.mark.parametrize("turns", range(4))
 @pytest.mark.parametrize("size", [(300, 390), (480, 270)])
 def test_a_portrait_on_a_plain_wall_stays_whole(slope, turns, size):
