@@ -56,11 +56,13 @@ INNER_SHARE = 10  # per cent, farther in, where only JPEG's ringing must be kept
 # over the root of the area, with the window stretched to a unit square. Land under a straight
 # horizon has at least 2.83 at any tilt, and a portrait up to about 2.2. The other grows with the
 # share of the outline that is faint, as a cloud's is.
-SIDE_UNITS = 16_000  # the length of each side in that sum, so that all four fit 16 bits
-# A product lowers its table's connectivity to a portrait's, but the table's edge is straight. At
-# any tilt, such a component has 4 d fewer cells on a ring at depth d than on the border.
-RING_DIVISOR = 8  # The depth is the shorter side over this.
-STRAIGHT_OPENNESS = 22  # This is added once if the count is within a cell, and twice if exact.
+SIDE_UNITS = 16_000  # A side's length in fixed point. The sum of all four fits 16 bits.
+# A table with a product on it is one component, whose connectivity can be as low as a portrait's.
+# Unlike shoulders, the table's edge is straight. So count the component's cells on the border, and
+# on the rectangular ring that lies d cells further in. If a straight edge runs between two opposite
+# sides, the second count is lower by 4 d at any tilt, and the component's openness is raised.
+RING_DIVISOR = 8  # d is the shorter side over this.
+STRAIGHT_OPENNESS = 22  # The raise if the difference misses 4 d by one cell. It doubles if exact.
 LEAST_CONTRAST = 10  # An outline is faint below this contrast, or a higher one on a noisy image.
 FAINT_OPENNESS = 700  # An all-faint outline has this openness, so about a third makes scenery.
 SUBJECT_OPENNESS = 220  # Up to this openness, a component is subject.

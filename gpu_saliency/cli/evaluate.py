@@ -103,7 +103,8 @@ def evaluate(
 
 def _check_plot_path(plot: Path, roots: list[str], truth: "Folder") -> None:
     from gpu_saliency.io import storage
-    from gpu_saliency.metrics.folders import stem, walk
+    from gpu_saliency.io.images import image_stem
+    from gpu_saliency.metrics.folders import walk
 
     formats = require("matplotlib.backend_bases", "plot").FigureCanvasBase.get_supported_filetypes()
     if plot.suffix[1:].lower() not in formats or plot.is_dir():
@@ -113,7 +114,7 @@ def _check_plot_path(plot: Path, roots: list[str], truth: "Folder") -> None:
         for root in roots
         if not storage.at(root).is_remote
         for name in walk(root)
-        if stem(name) in truth.files or stem(stem(name)) in truth.files
+        if image_stem(name) in truth.files or image_stem(image_stem(name)) in truth.files
     ):
         raise ValueError(f"--plot would overwrite {plot}, which is one of the maps or masks.")
 

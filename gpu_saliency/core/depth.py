@@ -42,20 +42,17 @@ def to_eight_bits(pixels: NDArray[Any], *, keep_brightness: bool = False) -> NDA
 
     With `keep_brightness`, an ordinary photo comes out as an image viewer shows it.
     """
-    black, white, opaque = choose_levels(pixels)
-    if keep_brightness and (photo_white := _white_of_photo(pixels)):
-        black, white = 0, photo_white
-    scaled = _scale(pixels, black, white)
-    if pixels.shape[2] % 2 == 0:
-        scaled[..., -1] = _scale(pixels[..., -1], 0, opaque)
-    return scaled
+    levels = choose_levels(pixels)
+    return _apply(pixels, (keep_brightness and _viewer_levels(pixels, levels)) or levels)
 
 
-def changes_brightness(pixels: NDArray[Any]) -> bool:
-    """Say whether `to_eight_bits` gives other pixels with `keep_brightness` than without."""
-    black, white, _ = choose_levels(pixels)
-    is_full_range = (black, white) == (0, 65_535 if _is_uint16(pixels) else 1)
-    return not is_full_range and _white_of_photo(pixels) is not None
+def stretched_and_unstretched(
+    pixels: NDArray[Any],
+) -> tuple[NDArray[np.uint8], NDArray[np.uint8] | None]:
+    """Return `to_eight_bits` without `keep_brightness`, and with it if that gives other pixels."""
+    levels = choose_levels(pixels)
+    viewer_levels = _viewer_levels(pixels, levels)
+    return _apply(pixels, levels), _apply(pixels, viewer_levels) if viewer_levels else None
 
 
 def choose_levels(pixels: NDArray[Any]) -> Levels:
@@ -68,13 +65,21 @@ def choose_levels(pixels: NDArray[Any]) -> Levels:
     return _measurement_levels(_without_no_data(samples), max_alpha)
 
 
-def _white_of_photo(pixels: NDArray[Any]) -> int | None:
-    """Return the white of a 16-bit or floating-point photo, or None for measurements."""
-    if not (_is_uint16(pixels) or pixels.dtype.kind == "f"):
+def _viewer_levels(pixels: NDArray[Any], chosen: Levels) -> Levels | None:
+    """Return a photo's full range, or None if that was chosen anyway or these are measurements."""
+    white = 65_535 if _is_uint16(pixels) else 1
+    if chosen[:2] == (0, white) or not (_is_uint16(pixels) or pixels.dtype.kind == "f"):
         return None
-    white, colors = 65_535 if _is_uint16(pixels) else 1, _visible_colors(pixels)
+    colors = _visible_colors(pixels)
     is_photo = white * _DARKEST_PHOTO < colors.max(initial=0) <= white and colors.min() >= 0
-    return white if is_photo else None
+    return Levels(0, white, chosen.opaque) if is_photo else None
+
+
+def _apply(pixels: NDArray[Any], levels: Levels) -> NDArray[np.uint8]:
+    scaled = _scale(pixels, levels.black, levels.white)
+    if pixels.shape[2] % 2 == 0:
+        scaled[..., -1] = _scale(pixels[..., -1], 0, levels.opaque)
+    return scaled
 
 
 def _visible_colors(pixels: NDArray[Any]) -> NDArray[Any]:

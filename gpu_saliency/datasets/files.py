@@ -15,7 +15,7 @@ from gpu_saliency.datasets.verification import (
 )
 from gpu_saliency.io import encoders, storage
 from gpu_saliency.io.digests import checksum
-from gpu_saliency.io.images import is_image_name
+from gpu_saliency.io.images import image_stem, is_image_name
 from gpu_saliency.io.manifest.fields import Line
 from gpu_saliency.results import products
 
@@ -81,5 +81,4 @@ class FilesFormat(DatasetFormat):
         if not (name := line["name"]):
             return {}
         # If "1" was taken, the outputs of 1.jpg are named "1.jpg" or "1.jpg~2".
-        unnumbered = re.sub(r"~\d+$", "", name)
-        return {name: 1, (self.stem(unnumbered) if is_image_name(unnumbered) else unnumbered): 1}
+        return {name: 1, image_stem(re.sub(r"~\d+$", "", name)): 1}

@@ -15,7 +15,7 @@ from gpu_saliency.datasets.settings import Settings
 from gpu_saliency.datasets.shards import ShardFormat, ShardWriter
 from gpu_saliency.datasets.verification import Fetch
 from gpu_saliency.io import storage
-from gpu_saliency.io.images import ImageError, is_image_name
+from gpu_saliency.io.images import ImageError, image_stem
 from gpu_saliency.io.manifest.fields import Line
 from gpu_saliency.io.parquet import FEATURES_KEY, ParquetReader, features_of, files_in
 from gpu_saliency.io.shards import ShardError
@@ -201,7 +201,7 @@ def _image_column(reader: ParquetReader, chosen: str | None) -> str:
 def _key(path: str | None, row: int) -> str:
     if not path or storage.at(path).is_remote:  # A URL may hold a secret.
         return str(row)
-    return posixpath.splitext(path)[0] if is_image_name(path) else path
+    return image_stem(path)
 
 
 def _referenced(path: str | None, table: str) -> Content:

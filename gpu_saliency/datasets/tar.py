@@ -3,7 +3,6 @@
 import io
 import itertools
 import json
-import posixpath
 import re
 import tarfile
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from typing import IO, NamedTuple
 from gpu_saliency.datasets.jobs import SOURCE, EncodedImage, Outcome, Report, RunConfig
 from gpu_saliency.datasets.shards import ShardFormat, ShardWriter
 from gpu_saliency.datasets.verification import Fetch
-from gpu_saliency.io.images import ImageError, is_image_name
+from gpu_saliency.io.images import ImageError, image_stem, is_image_name
 from gpu_saliency.io.manifest.fields import Line, member_of
 from gpu_saliency.io.shards import Member, Shard, ShardError, safe_name, sample_key
 from gpu_saliency.results import products
@@ -127,8 +126,7 @@ class TarFormat(ShardFormat):
 
     def _sample_names(self, line: Line, key: str) -> dict[str, int]:
         """Any of a sample's images may match a mask named KEY, but its photo comes first."""
-        member = safe_name(member_of(line))
-        stem = posixpath.splitext(member)[0] if is_image_name(member) else member
+        stem = image_stem(safe_name(member_of(line)))
         is_photo = line["row"] is not None and line["outputs"].get("map") == key + _suffix("map")
         return {key: 0} | {stem: 1} | ({key: 2} if is_photo else {})
 

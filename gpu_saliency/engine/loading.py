@@ -12,7 +12,7 @@ from PIL import Image
 from gpu_saliency.backends import Backend
 from gpu_saliency.core import arrays
 from gpu_saliency.core.checks import checked_flag
-from gpu_saliency.core.depth import changes_brightness
+from gpu_saliency.core.depth import stretched_and_unstretched
 from gpu_saliency.core.samples import Sample, Source, name_error, source_of
 from gpu_saliency.io.images import MAX_PIXELS, check_max_size, fit_size, read_image, shrink
 
@@ -107,9 +107,11 @@ def _load(given: object, source: Source, options: ReadOptions) -> Sample:
     unstretched = None
     if fit_size(size, options.max_size) != size:
         host = arrays.to_host(view)
+        if host.dtype == np.uint16:
+            host, unstretched = stretched_and_unstretched(host)
         pixels = shrink(arrays.to_uint8(host), options.max_size)
-        if host.dtype == np.uint16 and changes_brightness(host):
-            unstretched = shrink(arrays.to_uint8(host, keep_brightness=True), options.max_size)
+        if unstretched is not None:
+            unstretched = shrink(unstretched, options.max_size)
     else:
         pixels = arrays.copy(view, "K")
     template = pixels if arrays.is_on_device(pixels) else arrays.like(np.empty(1, np.uint8), image)

@@ -4,6 +4,7 @@ import io
 import math
 import os
 import pkgutil
+import posixpath
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
 from gpu_saliency.core.checks import checked_number
-from gpu_saliency.core.depth import changes_brightness, to_eight_bits
+from gpu_saliency.core.depth import stretched_and_unstretched
 from gpu_saliency.core.samples import Metadata
 from gpu_saliency.io.decoders import pillow
 from gpu_saliency.io.decoders.base import DecodeRequest, Picture, Size, StoredImage, fit_size
@@ -89,6 +90,11 @@ def is_image_name(name: str | os.PathLike[str]) -> bool:
     return bool(stem) and not stem.startswith("._") and extension.lower() in EXTENSIONS
 
 
+def image_stem(name: str) -> str:
+    """Remove an image's extension. Any other name stays as it is."""
+    return posixpath.splitext(name)[0] if is_image_name(name) else name
+
+
 def read_image(
     source: ImageSource,
     *,
@@ -134,10 +140,9 @@ def read_image(
     with _as_image_error("image"):
         picture, unstretched = stored.picture, None
         if not isinstance(picture, Image.Image) and picture.dtype != np.uint8:
-            deep = hide_non_finite(picture)
-            picture = to_eight_bits(deep)
-            if changes_brightness(deep):
-                unstretched = _oriented(to_eight_bits(deep, keep_brightness=True), stored, max_size)
+            picture, unstretched = stretched_and_unstretched(hide_non_finite(picture))
+        if unstretched is not None:
+            unstretched = _oriented(unstretched, stored, max_size)
         pixels = _oriented(picture, stored, max_size)
     width, height = stored.size
     full_size = (height, width) if stored.orientation >= 5 else stored.size

@@ -22,7 +22,8 @@ _BLOCK = tarfile.BLOCKSIZE
 _END_MARKER_BYTES = 2 * _BLOCK
 # Tar pads an archive with zeros to whole records, whose size is set by `tar -b` in blocks.
 _USUAL_RECORDS = [blocks * _BLOCK for blocks in (100, 126, 200, *(2**n for n in range(14)))]
-_LARGEST_RECORD, _LARGEST_ODD_RECORD = max(_USUAL_RECORDS), 128 * _BLOCK
+_LARGEST_RECORD = max(_USUAL_RECORDS)
+_LARGEST_ODD_RECORD = 128 * _BLOCK  # Any record size up to this may explain an archive's padding.
 # A member that ends in this many zero bytes may have been zeroed. A zero int64 is shorter.
 _MEMBER_TAIL_BYTES = 16
 _COPY_BYTES = 1 << 20

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import posixpath
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gpu_saliency.io import storage
-from gpu_saliency.io.images import is_image_name
+from gpu_saliency.io.images import image_stem, is_image_name
 from gpu_saliency.io.temporary_index import open_index, pack, unpack
 from gpu_saliency.io.urls import redact
 
@@ -57,7 +56,8 @@ class Folder:
         names = self.files.get(key)
         if not names:
             raise ValueError(f"{shown(self.root, key)}.* is missing")
-        names = [name for name in names if stem(name) != key] or names  # Prefer 1.png.png to 1.png.
+        # Prefer 1.png.png to 1.png.
+        names = [name for name in names if image_stem(name) != key] or names
         best = sorted(filter(is_png, names)) or sorted(names)
         if len(best) > 1:
             both = " and ".join(shown(self.root, name) for name in best)
@@ -74,7 +74,7 @@ class Folder:
 def list_folder(root: str | os.PathLike[str]) -> Folder:
     folder = Folder(checked_root(root), DiskIndex())
     for name in filter(is_image_name, walk(folder.root)):
-        folder.files.add(stem(name), name)
+        folder.files.add(image_stem(name), name)
     if not folder.files:
         raise ValueError(f"{redact(folder.root)} holds no images.")
     return folder
@@ -111,11 +111,6 @@ def read_file(path: str, reader: Callable[[bytes], Item]) -> Item:
         return reader(storage.at(path).read_bytes())
     except (OSError, TypeError, ValueError) as error:
         raise ValueError(f"{redact(path)} cannot be read: {storage.cause(error)}") from error
-
-
-def stem(name: str) -> str:
-    """Remove an image's extension, if there is one."""
-    return posixpath.splitext(name)[0] if is_image_name(name) else name
 
 
 def is_png(name: str) -> bool:

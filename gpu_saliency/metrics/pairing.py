@@ -10,11 +10,11 @@ from typing import NamedTuple
 from gpu_saliency.datasets import FORMATS, read_stored
 from gpu_saliency.datasets.verification import StoredError
 from gpu_saliency.io import storage
-from gpu_saliency.io.images import is_image_name
+from gpu_saliency.io.images import image_stem, is_image_name
 from gpu_saliency.io.manifest import is_manifest_name, iter_manifest, manifest_files
 from gpu_saliency.io.manifest.fields import Line, SettingsFields, format_of, input_file, member_of
 from gpu_saliency.io.urls import redact
-from gpu_saliency.metrics.folders import DiskIndex, Folder, checked_root, is_png, stem, walk
+from gpu_saliency.metrics.folders import DiskIndex, Folder, checked_root, is_png, walk
 from gpu_saliency.results.products import KINDS
 
 _OTHER_OUTPUT = re.compile(rf"\.({'|'.join(kind for kind in KINDS if kind != 'map')})(_\w+)?$")
@@ -100,11 +100,11 @@ class MapFolder:
         return folder in self._newest
 
     def _add_file(self, name: str) -> None:
-        key = stem(name)
+        key = image_stem(name)
         if key not in self._masks.files and _OTHER_OUTPUT.search(key):
             return  # It is another kind of output, such as 1.mask.png.
         if key not in self._masks.files:
-            key = stem(key)  # 1.png.png is the map of 1.png.
+            key = image_stem(key)  # 1.png.png is the map of 1.png.
         beside = self._unrecorded.files.get(key, [])
         self._has_photos |= any(is_png(other) != is_png(name) for other in beside)
         self._unrecorded.files.add(key, name)

@@ -7,14 +7,7 @@
 
 #define THREADS (4 * SIDE_SAMPLES)
 
-// Of the threads' values, up to 255: the least with over half at or below it. It is a barrier.
-DEVICE int median(int value) {
-  int found = 0;
-#pragma unroll 1
-  for (int bit = 128; bit > 0; bit /= 2)
-    if (__syncthreads_count(value < found + bit) <= THREADS / 2) found += bit;
-  return found;
-}
+DEVICE int median(int value) { return block_median(value, THREADS); }
 
 // This thread's cell among the samples along the top, the bottom, the left and the right.
 DEVICE int2 sample_of(const Cells& cells) {

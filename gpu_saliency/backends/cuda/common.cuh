@@ -105,6 +105,21 @@ DEVICE int block_scan(int value) {
   return value;
 }
 
+// Of the block's `count` values from 0 to 255: the least with over half at or below it. A thread
+// that has no value gives 256. It is a barrier.
+DEVICE int block_median(int value, int count) {
+  int found = 0;
+#pragma unroll 1
+  for (int bit = 128; bit > 0; bit /= 2)
+    if (__syncthreads_count(value < found + bit) <= count / 2) found += bit;
+  return found;
+}
+
+// Whether a row with these extremes varies by more than rounding, so that it can be stretched.
+DEVICE bool has_span(float low, float high) {
+  return high > low && high - low > LEAST_SPAN * max(high, -low);
+}
+
 // Calls `visit(first + k)` for each set bit k, from the lowest.
 template <class Visit>
 DEVICE void for_each_bit(u32 bits, int first, Visit visit) {

@@ -33,6 +33,6 @@ DEVICE void stretch(Row& result, const Row& values, const Row& members, int node
   EACH_ITEM if (node_of(i) < nodes && members[i] > 0)
     low = min(low, values[i]), high = max(high, values[i]);
   low = block_reduce<THREADS>(low, Least()), high = block_reduce<THREADS>(high, Greatest());
-  const bool varies = high > low && high - low > LEAST_SPAN * max(high, -low);
+  const bool varies = has_span(low, high);
   EACH_ITEM result[i] = varies && members[i] > 0 ? (values[i] - low) / (high - low) : 0;
 }

@@ -21,7 +21,7 @@ stretch(const float* __restrict__ values, const float* __restrict__ members, int
   for (int i = threadIdx.x; i < length; i += 32)
     if (members[i] > 0) low = min(low, values[i]), high = max(high, values[i]);
   low = warp_reduce(low, Least()), high = warp_reduce(high, Greatest());
-  const bool varies = high > low && high - low > LEAST_SPAN * max(high, -low);
+  const bool varies = has_span(low, high);
 #pragma unroll 4
   for (int i = threadIdx.x; i < length; i += 32)
     stretched[(i64)blockIdx.x * length + i] =

@@ -36,18 +36,14 @@ struct Lines {
   }
 };
 
-// The median of each channel along the first line: the least value with over half at or below it.
+// The median of each channel along the first line.
 DEVICE Color median_color(const Lines lines) {
   const bool sampled = (int)threadIdx.x < lines.samples();
   Color median;
 #pragma unroll
   for (int c = 0; c < 3; ++c) {
     const int value = sampled ? lines.sample(0, threadIdx.x)[c] : 256;
-    int found = 0;
-#pragma unroll 1
-    for (int bit = 128; bit > 0; bit /= 2)
-      if (__syncthreads_count(value < found + bit) <= lines.samples() / 2) found += bit;
-    median.channel[c] = found;
+    median.channel[c] = block_median(value, lines.samples());
   }
   return median;
 }

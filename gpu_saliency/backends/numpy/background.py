@@ -154,7 +154,7 @@ def _scenery(labels: Array, is_outline: Array, is_faint: Array) -> Array:
 
     def on_ring(depth: int) -> Array:
         inside = labels[depth : len(labels) - depth, depth : labels.shape[1] - depth]
-        return count(inside) - count(inside[1:-1, 1:-1])
+        return count(inside[[0, -1]]) + count(inside[1:-1, [0, -1]])
 
     cell_height, cell_width = (rules.SIDE_UNITS // side for side in labels.shape)
     along_border = count(labels[[0, -1]]) * cell_width + count(labels[:, [0, -1]]) * cell_height

@@ -4,6 +4,7 @@ from functools import reduce
 
 import numpy as np
 
+from gpu_saliency.backends.numpy.objects import sample_places
 from gpu_saliency.backends.tables import Batch
 from gpu_saliency.backends.windows import (
     BAR_BLACK,
@@ -90,8 +91,7 @@ def _bar_depth(image: Array, color: Array) -> tuple[int, bool]:
 
 
 def _samples(length: int) -> Array:
-    count = min(length, BAR_SAMPLES)
-    return (2 * np.arange(count) + 1) * length // (2 * count)
+    return sample_places(length, min(length, BAR_SAMPLES))
 
 
 def _percent_matching(lines: Array, color: Array) -> Array:
