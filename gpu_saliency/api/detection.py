@@ -1,14 +1,25 @@
 """``detect`` and ``detect_all``: any input in, a Result out."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, Unpack, overload
 
 from gpu_saliency.api.readahead import ReadAhead
 from gpu_saliency.backends import get_backend
 from gpu_saliency.core import arrays
-from gpu_saliency.core.types import AnyImage, ArrayT, DetectOptions, HostImage
+from gpu_saliency.core.hints import Hints
+from gpu_saliency.core.types import (
+    AnyImage,
+    ArrayT,
+    Box,
+    DetectOptions,
+    HintedOptions,
+    HostImage,
+    Points,
+)
 from gpu_saliency.engine.loading import ReadOptions, is_one_file, load_one
 from gpu_saliency.methods import DEFAULT_METHOD, MethodLike, get_method
+from gpu_saliency.results.analysis import check_hints_suit
 from gpu_saliency.results.result import Result, result_of
 
 _Errors = Literal["raise", "yield"]
@@ -16,16 +27,19 @@ _Errors = Literal["raise", "yield"]
 
 @overload
 def detect(
-    image: HostImage, method: MethodLike = ..., **options: Unpack[DetectOptions]
+    image: HostImage, method: MethodLike = ..., **options: Unpack[HintedOptions]
 ) -> Result: ...
 @overload
 def detect(
-    image: ArrayT, method: MethodLike = ..., **options: Unpack[DetectOptions]
+    image: ArrayT, method: MethodLike = ..., **options: Unpack[HintedOptions]
 ) -> Result[ArrayT]: ...
 def detect(
     image: AnyImage,
     method: MethodLike = DEFAULT_METHOD,
     *,
+    box: Box | None = None,
+    points: Points | None = None,
+    background_points: Points | None = None,
     backend: str = "auto",
     channel_axis: int = -1,
     max_size: int | None = None,
@@ -40,6 +54,11 @@ def detect(
         uint8, uint16, bool, or floats in [0, 1]. Bytes are the content of an image file.
     method : str, Method or function
         As for `saliency`.
+    box : (x0, y0, x1, y1), optional
+        Find the subject in this box, as one object. Hints are in the pixels of the upright input,
+        whatever ``max_size`` is.
+    points, background_points : list of (x, y), optional
+        Points on the subject, and points off it. Only ``"precise"`` takes them.
     backend : str
         ``auto``, ``cuda``, ``cuda:N``, ``numba`` or ``numpy``.
     channel_axis : int
@@ -58,6 +77,8 @@ def detect(
     ------
     ImageError
         If a file cannot be read.
+    ValueError
+        If a hint lies outside the image.
 
     Examples
     --------
@@ -68,7 +89,9 @@ def detect(
     parameters = get_method(method)
     options = ReadOptions(channel_axis, max_size, exif)
     chosen = get_backend(backend, like=image)
-    return result_of(load_one(image, options), parameters, chosen)
+    hints = Hints.checked(box, points, background_points)
+    check_hints_suit(hints, parameters)
+    return result_of(dataclasses.replace(load_one(image, options), hints=hints), parameters, chosen)
 
 
 # fmt: off

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from gpu_saliency.backends.constants import LAB_UNITS
 from gpu_saliency.core.arrays import Array
+from gpu_saliency.core.hints import Hints
 from gpu_saliency.core.images import Images
 
 _NO_SHARES = np.empty((0, 3), np.int32)
@@ -56,6 +57,7 @@ class Batch:
     # (blocks, 3) int32, on a GPU: each thread block's image, its part of it, and the part count.
     shares: Array = field(default_factory=lambda: _NO_SHARES)
     planes: dict[str, Planes] = field(default_factory=dict)
+    hints: list[Hints] = field(default_factory=list)  # one for each image, or none
     errors: dict[int, Exception] = field(default_factory=dict)  # by image, as the host finds them
 
     def __len__(self) -> int:

@@ -19,6 +19,7 @@ from gpu_saliency.core.arrays import (
     like,
     to_host,
 )
+from gpu_saliency.core.hints import Hints
 
 # One array for each image: a list of them, or one array with a leading axis.
 Arrays = Any
@@ -29,10 +30,16 @@ class Images:
     """A list of (H, W, C) arrays or one (N, H, W, C) array, with named planes that go with them.
 
     A plane, such as seeds or another program's map, is an `Images` of the same length and any size.
+    `hints` is empty, or has an entry for each image, in that image's pixels.
     """
 
-    def __init__(self, arrays: Arrays, planes: Mapping[str, "Images"] | None = None) -> None:
-        self.arrays = arrays
+    def __init__(
+        self,
+        arrays: Arrays,
+        planes: Mapping[str, "Images"] | None = None,
+        hints: Sequence[Hints] = (),
+    ) -> None:
+        self.arrays, self.hints = arrays, hints
         self.is_stack = not isinstance(arrays, list)
         self.planes = planes or {}
         self.is_alike = self.is_stack or _share_library_and_device(arrays)
@@ -66,7 +73,7 @@ class Images:
         return images
 
     def with_planes(self, **planes: "Images") -> "Images":
-        return Images(self.arrays, {**self.planes, **planes})
+        return Images(self.arrays, {**self.planes, **planes}, self.hints)
 
     def with_room(self, room: Arrays) -> "Images":
         """Attach an output buffer from `room_for_maps`, which saves copying a stack's maps."""
@@ -85,7 +92,8 @@ class Images:
     def __getitem__(self, span: slice) -> "Images":
         if span.start == 0 and span.stop == len(self):
             return self
-        part = Images(self.arrays[span], {name: plane[span] for name, plane in self.planes.items()})
+        planes = {name: plane[span] for name, plane in self.planes.items()}
+        part = Images(self.arrays[span], planes, self.hints[span])
         part._shapes = self.shapes[span]
         part.room = None if self.room is None else self.room[span]
         return part
@@ -125,7 +133,7 @@ class Images:
             return self
         blocks = [b if device_index(b) == device else to_host(b) for b in self.blocks]
         planes = {name: plane.within_reach(device) for name, plane in self.planes.items()}
-        return Images(blocks[0] if self.is_stack else blocks, planes)
+        return Images(blocks[0] if self.is_stack else blocks, planes, self.hints)
 
     def split(self, flat: UserArray) -> Arrays:
         """View an array with a value for each pixel as (H, W) maps, stacked if the images are."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 # What a pixel's own width adds to the variance of pixel centres.
-_PIXEL_VARIANCE = 1 / 12
+PIXEL_VARIANCE = 1 / 12
 # A component that is this many times smaller than the largest is a fragment, and not an object.
 _FRAGMENT_RATIO = 50
 
@@ -62,7 +62,7 @@ def without_fragments(components: Sequence[Component]) -> list[Component]:
 
 def as_objects(components: Sequence[Component]) -> tuple[SalientObject, ...]:
     largest = max((component.area for component in components), default=1)
-    return _best_first(_as_object(component, component.mass / largest) for component in components)
+    return _best_first(as_object(component, component.mass / largest) for component in components)
 
 
 def merge_overlapping(components: Iterable[Component]) -> list[Component]:
@@ -86,10 +86,10 @@ def colors_as_objects(
     objects = []
     for value, area, rectangle in zip(values, areas, rectangles, strict=True):
         center = [mean + 0.5 for mean in rectangle[:2]]
-        spread = [math.sqrt(max(variance, 0) + _PIXEL_VARIANCE) for variance in rectangle[2:]]
+        spread = [math.sqrt(max(variance, 0) + PIXEL_VARIANCE) for variance in rectangle[2:]]
         (x0, x1), (y0, y1) = map(_even_span, center, spread, size)
         component = Component(area, (x0, y0, x1, y1), value * area, center, spread)
-        objects.append(_as_object(component, value))
+        objects.append(as_object(component, value))
     return _best_first(objects)
 
 
@@ -116,7 +116,7 @@ def _merged(one: Component, other: Component) -> Component:
     return Component(area, box, one.mass + other.mass, center, spread, one.ranks | other.ranks)
 
 
-def _as_object(component: Component, score: float) -> SalientObject:
+def as_object(component: Component, score: float) -> SalientObject:
     area, (x0, y0, x1, y1), _, (x, y), (across, down), _ = component
     ellipse = x, y, 4 * across, 4 * down
     return SalientObject((x0, y0, x1, y1), (x, y), ellipse, min(score, 1.0), area)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpu_saliency.core.arrays import UserArray
+from gpu_saliency.core.hints import Hints
 
 # A path as it was given, a position in a stream, or nothing.
 Source = str | os.PathLike[str] | int | None
@@ -30,6 +31,12 @@ class Sample:
     metadata: Metadata = Metadata()  # noqa: RUF009
     error: Exception | None = None
     unstretched: UserArray = None  # Set if `pixels` were deep, and got stretched for analysis.
+    hints: Hints = Hints()  # in the coordinates of `full_size`  # noqa: RUF009
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The width and height of `pixels`."""
+        return int(self.pixels.shape[1]), int(self.pixels.shape[0])
 
     @property
     def output_pixels(self) -> UserArray:

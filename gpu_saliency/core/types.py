@@ -1,6 +1,7 @@
 """The types in the public calls' signatures."""
 
 import os
+from collections.abc import Sequence
 from typing import IO, TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar
 
 from numpy.typing import NDArray
@@ -32,6 +33,16 @@ class ArrayOptions(TypedDict, total=False):
 class DetectOptions(ArrayOptions, total=False):
     max_size: int | None
     exif: bool
+
+
+Box = Sequence[float] | AnyArray
+Points = Sequence[Sequence[float]] | AnyArray
+
+
+class HintedOptions(DetectOptions, total=False):
+    box: Box | None
+    points: Points | None
+    background_points: Points | None
 
 
 ImageFile = (

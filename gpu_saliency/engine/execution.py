@@ -1,5 +1,6 @@
 """`execute` runs a method on checked images. Every public call and command goes through it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from gpu_saliency.backends.tables import Batch, Status
 from gpu_saliency.core.arrays import BAD_VALUES, Array, UserArray
 from gpu_saliency.core.errors import ConvergenceError, MethodError
 from gpu_saliency.core.images import Arrays, Images
+from gpu_saliency.core.instances import Instance
 from gpu_saliency.core.objects import SalientObject
 from gpu_saliency.core.samples import prefixed
 from gpu_saliency.engine.chunks import map_chunks
@@ -35,6 +37,15 @@ class Findings(NamedTuple):
     objects: tuple[SalientObject, ...] = ()
     confidence: float = 0.0
     mask_rule: MaskRule = MaskRule()
+    # One for each object, unless the objects are the connected components of the map's mask.
+    instances: tuple[Instance, ...] | None = None
+
+    @classmethod
+    def of_instances(
+        cls, saliency_map: UserArray, instances: Sequence[Instance], confidence: float
+    ) -> "Findings":
+        objects = tuple(instance.found for instance in instances)
+        return cls(saliency_map, objects, confidence if objects else 0.0, instances=(*instances,))
 
 
 @dataclass
@@ -95,6 +106,7 @@ def run_chunk(images: Images, method: Method, backend: Backend, want: Want) -> O
     with backend.working_on(images):
         batch = backend.load(images)
         batch.planes.update({name: backend.load_planes(p) for name, p in images.planes.items()})
+        batch.hints.extend(images.hints)
 
         estimate = method.estimate(backend, batch)
         regions, maps, tables = estimate.regions, None, []

@@ -101,6 +101,8 @@ class Method(ABC):
     revision: ClassVar[int] = 1
     # Set for a method whose network fills all cores or a GPU. It gets fewer threads and processes.
     has_network: ClassVar[bool] = False
+    # Set for a method that reads `Batch.hints`. Any other is shown a crop around each box.
+    takes_prompts: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for declared in dataclasses.fields(self):

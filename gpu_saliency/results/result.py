@@ -1,25 +1,27 @@
 """`Result`, and the functions that make results from samples."""
 
-import itertools
+import copy
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, Unpack, cast, overload
+from typing import Any, Generic, Self, SupportsIndex, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpu_saliency.backends import Backend, get_backend
-from gpu_saliency.core import arrays
+from gpu_saliency.core import arrays, instances
 from gpu_saliency.core.checks import checked_flag
 from gpu_saliency.core.images import Images
+from gpu_saliency.core.instances import OUTLINE_LEVEL, Instance
 from gpu_saliency.core.samples import Sample, name_error
 from gpu_saliency.core.types import AnyImage, ArrayT, DetectOptions, HostImage, Kind
-from gpu_saliency.engine.execution import Findings, Outputs, Want, execute
+from gpu_saliency.engine.execution import Findings
 from gpu_saliency.engine.loading import ReadOptions, load_one
 from gpu_saliency.methods import Method
 from gpu_saliency.methods.given import GivenMap, as_map
 from gpu_saliency.results import crops, masks, mattes
+from gpu_saliency.results.analysis import analyse
 from gpu_saliency.results.contact_sheets import Panel, draw_sheet, to_png
 from gpu_saliency.results.drawing import Pixels
 
@@ -61,13 +63,15 @@ class Result(Generic[Kind]):
     def __init__(
         self, sample: Sample, findings: Findings | None = None, backend: str = "auto"
     ) -> None:
-        findings = findings or Findings()
         self.sample, self._backend = sample, backend
         self.source, self.error = sample.source, sample.error
         self.full_size = None if sample.error else sample.full_size
+        self._adopt(findings or Findings())
+
+    def _adopt(self, findings: Findings) -> None:
         self.map = cast(Kind, None) if findings.map is None else self._like_input(findings.map)
         self.objects, self.confidence = findings.objects, findings.confidence
-        self._mask_rule = findings.mask_rule
+        self._mask_rule, self.instances = findings.mask_rule, findings.instances
 
     @overload
     @staticmethod
@@ -133,6 +137,8 @@ class Result(Generic[Kind]):
         >>> bool(result.mask(0.9).sum() < result.mask(0.1).sum())
         True
         """
+        if threshold is None and self.instances is not None:
+            threshold = OUTLINE_LEVEL
         return self._like_input(masks.mask(self._map, threshold, self._backend, self._mask_rule))
 
     def object_mask(self, index: int) -> Kind:
@@ -153,13 +159,45 @@ class Result(Generic[Kind]):
         >>> int(result.object_mask(0).sum()) == result.objects[0].area
         True
         """
-        saliency_map, count = self._map, len(self.objects)
-        if not -count <= operator.index(index) < count:
-            raise IndexError(f"There is no object {index}: this result has {count}.")
-        found = self.objects[index]
+        saliency_map, position = self._map, self._position(index)
+        if self.instances is not None:
+            return self._like_input(
+                instances.union([self.instances[position]], self.sample.size[::-1])
+            )
+        found = self.objects[position]
         return self._like_input(
             masks.object_mask(saliency_map, found, self._backend, self._mask_rule)
         )
+
+    def select(self, indices: SupportsIndex | Iterable[SupportsIndex]) -> Self:
+        """Return a result with only some of the objects, for their own mask, cutout and crops.
+
+        Parameters
+        ----------
+        indices : int or iterable of int
+            Positions in `objects`.
+
+        Returns
+        -------
+        Result
+            Its objects are those, in the given order. Its map is 0 outside them.
+
+        Examples
+        --------
+        >>> image = np.full((120, 160, 3), 255, np.uint8)
+        >>> image[40:80, 20:70] = image[50:80, 100:130] = (200, 0, 0)
+        >>> gs.detect(image).select(1).cutout(trim=True).shape
+        (30, 30, 4)
+        """
+        saliency_map = self._host_map()
+        is_many = isinstance(indices, Iterable) and getattr(indices, "ndim", 1) > 0
+        given = cast(Iterable[SupportsIndex], indices if is_many else [indices])
+        chosen = [self._instance(at) for at in dict.fromkeys(map(self._position, given))]
+        mask = instances.union(chosen, saliency_map.shape)
+        kept = instances.conformed(saliency_map * mask, mask)
+        selection = copy.copy(self)
+        selection._adopt(Findings.of_instances(kept, chosen, self.confidence))
+        return selection
 
     def alpha(self) -> Kind:
         """Return the subject's alpha matte: `mask`, with a soft edge estimated from the image.
@@ -310,6 +348,21 @@ class Result(Generic[Kind]):
             return None
         return to_png(draw_sheet([self._panels()], _NOTEBOOK_PANEL_SIZE))
 
+    def _position(self, index: SupportsIndex) -> int:
+        count = len(self.objects)
+        if isinstance(index, bool | np.bool_):
+            raise TypeError("Objects are chosen by their positions, not by true and false.")
+        if not -count <= operator.index(index) < count:
+            raise IndexError(f"There is no object {index}: this result has {count}.")
+        return operator.index(index) % count
+
+    def _instance(self, position: int) -> Instance:
+        if self.instances is not None:
+            return self.instances[position]
+        x0, y0, x1, y1 = self.objects[position].box
+        mask = arrays.to_host(self.object_mask(position))
+        return Instance(self.objects[position], mask[y0:y1, x0:x1].copy())
+
     def _panels(self) -> list[Panel]:
         count = len(self.objects)
         title = {0: "no objects", 1: "1 object"}.get(count, f"{count} objects")
@@ -360,13 +413,10 @@ def results_of(
     `maps` is the maps' dtype, or None for objects without maps. `planes` are extra per-image inputs
     of the method, by name.
     """
-    pixels = [sample.pixels for sample in samples if sample.error is None]
-    if not pixels:
-        return [Result(sample) for sample in samples]
-    outputs = execute(Images(pixels, planes), method, backend, Want(maps, objects=True), threads=1)
-    rows = itertools.count()
+    loaded = [sample for sample in samples if sample.error is None]
+    answers = iter(analyse(loaded, method, backend, maps, planes))
     return [
-        Result(sample) if sample.error else _result_from_row(sample, outputs, next(rows), backend)
+        Result(sample) if sample.error else _result_from(sample, next(answers), backend)
         for sample in samples
     ]
 
@@ -381,7 +431,7 @@ def result_of(
     return result
 
 
-def _result_from_row(sample: Sample, outputs: Outputs, row: int, backend: Backend) -> Result[Any]:
-    if row in outputs.errors:
-        return Result(Sample(sample.source, error=name_error(outputs.errors[row], sample.source)))
-    return Result(sample, outputs.findings_of(row), backend.name)
+def _result_from(sample: Sample, answer: Findings | Exception, backend: Backend) -> Result[Any]:
+    if isinstance(answer, Exception):
+        return Result(Sample(sample.source, error=name_error(answer, sample.source)))
+    return Result(sample, answer, backend.name)
