@@ -18,7 +18,7 @@ from gpu_saliency.io.temporary_index import pack, unpack
 # The fields that planning needs. Storing whole lines would make a rerun slower.
 _KEPT_FIELDS = (
     "input", "status", "name", "mark", "list", "list_line", "input_size", "input_stamp",
-    "input_checksum", "input_checksum_bytes", "output_sizes", "shard",
+    "input_checksum", "input_checksum_bytes", "output_sizes", "cutout", "shard",
 )  # fmt: skip
 
 

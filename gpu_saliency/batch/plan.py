@@ -16,6 +16,7 @@ from gpu_saliency.datasets.jobs import SOURCE, Job
 from gpu_saliency.io import storage
 from gpu_saliency.io.manifest.fields import Line, is_file_error, is_finished, stamp_of
 from gpu_saliency.io.temporary_index import pack
+from gpu_saliency.results.products import Cutout
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Planner:
     moves: Moves
     outputs: ExistingOutputs
     summary: RunSummary
+    cutout: Cutout
 
     def jobs(self, kinds: tuple[str, ...], part: int, parts: int) -> Iterator[Job]:
         """Yield the jobs of one part of the work, as the listing finds their inputs."""
@@ -61,7 +63,7 @@ class Planner:
             if number % parts != part:
                 continue
             was_unreadable = is_shard and line is not None and is_file_error(line)
-            job = Job(source, name, kinds, was_unreadable=was_unreadable)
+            job = Job(source, name, kinds, self.cutout, was_unreadable=was_unreadable)
             if SOURCE in kinds and not (is_shard or source.error):
                 job = job._replace(
                     conflict="--save source copies the members of shards and the columns of "

@@ -77,6 +77,7 @@ class Recorder:
             "row": outcome.row,
             **outcome.findings(),
             "outputs": outcome.outputs,
+            "cutout": job.cutout._asdict() if "cutout" in job.kinds else None,
             "time": self._next_time(),
             "backend": report.backend,
             "name": job.name if owns_name else None,

@@ -52,7 +52,7 @@ def render(
             with timed("encoding"):
                 for result in results:
                     _, job = chunk[len(outcomes)]
-                    outcomes.append(_outcome(result, job.kinds, str(config.mark(job))))
+                    outcomes.append(_outcome(result, job, str(config.mark(job))))
     return outcomes, seconds
 
 
@@ -77,11 +77,14 @@ def _read_options(
     return ReadOptions(max_size=max_size, exif=exif, max_pixels=max_pixels, min_size=min_size)
 
 
-def _outcome(result: Result, kinds: tuple[str, ...], mark: str) -> Outcome:
+def _outcome(result: Result, job: Job, mark: str) -> Outcome:
     if result.error:
         return Outcome(str(result.error))
     try:
-        pictures = {kind: products.encode(kind, result, mark) for kind in _picture_kinds(kinds)}
+        pictures = {
+            kind: products.encode(kind, result, mark, job.cutout)
+            for kind in _picture_kinds(job.kinds)
+        }
     except (MemoryError, ValueError) as error:
         return Outcome(f"cannot make its pictures: {str(error) or 'out of memory'}")
     height, width, _ = result.sample.pixels.shape

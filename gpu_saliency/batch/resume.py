@@ -68,6 +68,7 @@ class ExistingOutputs:
             and job.input.stamp is not None
             and stamp_of(line) == job.input.stamp
             and not (self._config.overwrite and self.has_different_settings(line))
+            and ("cutout" not in job.kinds or job.cutout == _cutout_of(line))
             and all(self._is_intact(job, line, kind) for kind in job.kinds)
         )
 
@@ -81,6 +82,8 @@ class ExistingOutputs:
         if present and failures is None and not any(sizes.values()):
             failures = _UNKNOWN_FAILURES
         kinds_to_save = products.sorted_keys({*job.kinds, *present})
+        if "cutout" not in job.kinds:
+            job = job._replace(cutout=_cutout_of(line))
         return job._replace(kinds=kinds_to_save, owns_name=True, earlier_failures=failures)
 
     def start(self, job: Job, line: Line | None, old_path: str | None) -> Job:
@@ -118,6 +121,10 @@ class ExistingOutputs:
     def _mark(self, job: Job, kind: str) -> Mark | None:
         file = self._file(job, kind)
         return None if self._size_of(file) is None else FORMATS[job.input.format].read_mark(file)
+
+
+def _cutout_of(line: Line) -> products.Cutout:
+    return products.Cutout(**line["cutout"]) if line["cutout"] else products.PLAIN_CUTOUT
 
 
 def _was_made_from(mark: Mark, job: Job, old_path: str | None) -> bool:

@@ -38,6 +38,7 @@ def run(
     *,
     save: Iterable[str] = ("map",),
     crops: Sequence[products.Crop] = (products.Crop(),),
+    cutout: products.Cutout = products.PLAIN_CUTOUT,
     backends: Sequence[str] = ("auto",),
     workers: int | None = None,
     cluster: str | None = None,
@@ -100,7 +101,8 @@ def run(
         names = Names(index, history.names())
         listed = Inputs(index, inputs, config, names)
         moves = Moves(index, history, listed, config)
-        jobs = Planner(listed, history, names, moves, outputs, summary).jobs(kinds, *shard)
+        planner = Planner(listed, history, names, moves, outputs, summary, cutout)
+        jobs = planner.jobs(kinds, *shard)
         start_early = not outputs.are_conflicts_likely()
         backlog = Backlog(jobs, index_cleanup.pop_all(), start_early=start_early)
         cleanup.callback(backlog.close)

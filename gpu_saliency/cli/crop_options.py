@@ -1,4 +1,4 @@
-"""The options that say which crops to save."""
+"""The options that say which crops to save, and how to save cutouts."""
 
 import re
 from collections.abc import Collection
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from gpu_saliency.results.products import Crop
+    from gpu_saliency.results.products import Crop, Cutout
 
 AspectOption = Annotated[
     list[str] | None,
@@ -31,6 +31,16 @@ CropMarginOption = Annotated[
 CropFormatOption = Annotated[
     str | None, typer.Option("--crop-format", help="jpeg (the default), webp or png.")
 ]
+BackgroundOption = Annotated[
+    str | None,
+    typer.Option(
+        "--background",
+        metavar="COLOUR|IMAGE|blur",
+        help="Put cutouts on a colour such as white or '#f4f1ea', on an image, or on their own "
+        "background, blurred.",
+    ),
+]
+TrimOption = Annotated[bool, typer.Option("--trim", help="Cut off the cutouts' empty margins.")]
 
 _EXTENSIONS = {"jpeg": "jpg", "jpg": "jpg", "webp": "webp", "png": "png"}
 _SIDE = r"([0-9]{1,5}(?:\.[0-9]{1,4})?)"
@@ -77,3 +87,12 @@ def parse_crops(
         margin = round(checked_number("--crop-margin", margin, float, 0, crops.MAX_MARGIN), 2)
     shapes = dict.fromkeys(map(parse_aspect, aspects or ["1:1"]))
     return tuple(Crop(aspect, size, margin, extension) for aspect in shapes)
+
+
+def parse_cutout(kinds: Collection[str], background: str | None, trim: bool = False) -> "Cutout":
+    """Return the cutout that the options ask for. `kinds` are the values of ``--save``."""
+    from gpu_saliency.results.products import Cutout
+
+    if "cutout" not in kinds and (trim or background is not None):
+        raise ValueError(f"{'--trim' if trim else '--background'} needs --save cutout.")
+    return Cutout.checked(background, trim)

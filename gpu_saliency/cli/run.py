@@ -8,10 +8,13 @@ import typer
 
 from gpu_saliency.cli.crop_options import (
     AspectOption,
+    BackgroundOption,
     CropFormatOption,
     CropMarginOption,
     CropSizeOption,
+    TrimOption,
     parse_crops,
+    parse_cutout,
 )
 from gpu_saliency.cli.options import BackendOption, SetOption, parse_method, parse_save
 from gpu_saliency.cli.terminal import INTERRUPTED, SOME_FAILED, refusals, say
@@ -55,6 +58,8 @@ def run(
             show_default="map",
         ),
     ] = None,
+    background: BackgroundOption = None,
+    trim: TrimOption = False,
     aspects: AspectOption = None,
     crop_size: CropSizeOption = None,
     crop_margin: CropMarginOption = None,
@@ -150,6 +155,7 @@ def run(
                 lambda recorded: _settings(method, parameters, given, recorded),
                 save=kinds,
                 crops=parse_crops(kinds, aspects, crop_size, crop_margin, crop_format),
+                cutout=parse_cutout(kinds, background, trim),
                 backends=[backend] if devices is None else _parse_devices(devices, backend),
                 workers=workers,
                 cluster=cluster,

@@ -15,6 +15,7 @@ from gpu_saliency.io.images import ImageError
 from gpu_saliency.io.manifest.fields import ObjectFields
 from gpu_saliency.io.marks import Mark
 from gpu_saliency.io.storage.base import Stamp
+from gpu_saliency.results.products import PLAIN_CUTOUT, Cutout
 
 # The kind of output that is a copy of a shard's own members or columns.
 SOURCE = "source"
@@ -43,6 +44,7 @@ class Job(NamedTuple):
     input: Input
     name: str  # The outputs' path, relative to the output folder and without an extension.
     kinds: tuple[str, ...]  # What to save, such as "map".
+    cutout: Cutout = PLAIN_CUTOUT
     owns_name: bool = False  # An earlier run gave it this name, so it may replace those outputs.
     moved_from: str | None = None
     conflict: str | None = None  # Why it must not be done, such as a foreign file in the way.

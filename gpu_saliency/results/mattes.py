@@ -10,15 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageColor
 
-from gpu_saliency.core.checks import checked_number
 from gpu_saliency.io.encoders import to_pillow
 from gpu_saliency.results.band import Band, Floats, Indices
+from gpu_saliency.results.crops import Box
 from gpu_saliency.results.drawing import Pixels
 
 Mask = NDArray[np.bool_]
-Color = str | tuple[int, int, int]
 
 # A pixel's weight in the local colours, by its cell: on the edge, next to it, or outside the band.
 _SAMPLE_WEIGHTS = np.array([0.003, 0.05, 1], np.float32)
@@ -103,28 +101,9 @@ def soft_cutout(image: Pixels, mask: Mask) -> Pixels:
     return cutout
 
 
-def trimmed(cutout: Pixels) -> Pixels:
-    """Cut off the transparent margins, unless that would leave nothing."""
-    words = cutout.view(_WORD)[..., 0]
-    rows, columns = np.flatnonzero(words.max(axis=1)), np.flatnonzero(words.max(axis=0))
-    return cutout[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] if rows.size else cutout
-
-
-def composite(cutout: Pixels, color: Color) -> Pixels:
-    """Composite an RGBA cutout over a colour, and return RGB."""
-    levels: tuple[int, ...]
-    if isinstance(color, str):
-        levels = ImageColor.getrgb(color)
-    elif isinstance(color, tuple | list | np.ndarray):
-        levels = tuple(checked_number("Each channel of background", v, int, 0, 255) for v in color)
-    else:
-        raise TypeError(f"background is a colour's name or (red, green, blue), not {color!r}.")
-    if len(levels) != 3:
-        raise ValueError(f"background is an opaque colour, with three channels, not {color!r}.")
-    picture = to_pillow(cutout)
-    canvas = Image.new("RGB", picture.size, levels)
-    canvas.paste(picture, mask=picture)
-    return np.array(canvas)
+def visible_box(cutout: Pixels) -> Box:
+    """Return the window without the transparent margins, or all of an empty cutout."""
+    return to_pillow(cutout).getbbox() or (0, 0, cutout.shape[1], cutout.shape[0])
 
 
 def _to_color(image: Pixels) -> Pixels:

@@ -1,41 +1,69 @@
-"""The picture files, called products, that `run` can save for an image.
+"""The pictures, called products, that `run` can save for an image, and `video` for each frame.
 
-A kind without options is one entry of `PRODUCTS`. Crops have options, which `Crop` holds. `video`
-shares `Crop`, but has its own table of outputs in video/outputs.py.
-
-A product's key, such as "mask" or "crop_16x9_320px_jpg", names it in a manifest and holds all of
-its options.
+Each kind is one entry of `PRODUCTS`, and `Cutout` holds the cutout's options. An image can have
+several crops, so a `Crop` puts its options in its key, such as "crop_16x9_320px_jpg". A key names
+a product in a manifest.
 """
 
+import functools
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from gpu_saliency.core.samples import Metadata
+from gpu_saliency.io.digests import checksum
 from gpu_saliency.io.encoders import encode_picture
 from gpu_saliency.results import crops, drawing
+from gpu_saliency.results.backgrounds import Background
 from gpu_saliency.results.drawing import Pixels
 from gpu_saliency.results.masks import levels
 from gpu_saliency.results.result import Result
 
 
+class Cutout(NamedTuple):
+    """How to save cutouts. It is small, so that it can go to workers and into a manifest."""
+
+    background: str | None = None  # a colour, "blur", or an image's absolute path
+    trim: bool = False
+    checksum: int | None = None  # the CRC-32 of that image, by which a rerun sees that it changed
+
+    @classmethod
+    def checked(cls, background: str | None, trim: bool = False) -> "Cutout":
+        if background is None or not Background(background).is_image:
+            return cls(background, trim)
+        path = Path(background).absolute()
+        return cls(str(path), trim, checksum([path.read_bytes()]).crc32)
+
+    def draw(self, result: Result) -> Pixels:
+        """Return RGBA, or RGB if there is a background."""
+        return result.cutout(trim=self.trim, background=_background_of(self))
+
+
+@functools.lru_cache(2)
+def _background_of(cutout: Cutout) -> Background | None:
+    """Decode a background image once in each process, and not for each photo or frame."""
+    return None if cutout.background is None else Background(cutout.background)
+
+
 class Product(NamedTuple):
-    draw: Callable[[Result], Pixels]
+    draw: Callable[[Result, Cutout], Pixels]
     keeps_metadata: bool = False  # whether its file gets the input's colour profile and dpi
 
 
 PRODUCTS = {
-    "map": Product(lambda result: levels(result.map)),
-    "mask": Product(lambda result: result.mask() * np.uint8(255)),
-    "cutout": Product(lambda result: result.cutout(), keeps_metadata=True),
+    "map": Product(lambda result, _: levels(result.map)),
+    "mask": Product(lambda result, _: result.mask() * np.uint8(255)),
+    "cutout": Product(lambda result, cutout: cutout.draw(result), keeps_metadata=True),
     "overlay": Product(
-        lambda result: drawing.overlay(result.sample.pixels, result.map, result.objects)
+        lambda result, _: drawing.overlay(result.sample.pixels, result.map, result.objects)
     ),
 }
+PLAIN_CUTOUT = Cutout()
 KINDS = (*PRODUCTS, "crop")
 
 _NUMBER = r"[1-9][0-9]{0,8}"
@@ -113,7 +141,7 @@ def least_size(keys: Iterable[str]) -> tuple[int, int] | None:
     return crops.size_to_read(sizes) if sizes else None
 
 
-def encode(key: str, result: Result, mark: str) -> bytes:
+def encode(key: str, result: Result, mark: str, cutout: Cutout = PLAIN_CUTOUT) -> bytes:
     """Return the bytes of a product's file.
 
     `mark` is text that identifies the file as ours. It is embedded in the first 1,024 bytes.
@@ -121,7 +149,7 @@ def encode(key: str, result: Result, mark: str) -> bytes:
     metadata = result.sample.metadata
     if product := PRODUCTS.get(key):
         inherited = metadata if product.keeps_metadata else None
-        return encode_picture(product.draw(result), "png", mark, inherited)
+        return encode_picture(product.draw(result, cutout), "png", mark, inherited)
     crop = Crop.of(key)
     x0, y0, x1, y1 = result.crop_box(float(crop.aspect), margin=crop.margin)
     pixels = result.sample.output_pixels[y0:y1, x0:x1]

@@ -22,6 +22,7 @@ from gpu_saliency.methods import Method
 from gpu_saliency.methods.given import GivenMap, as_map
 from gpu_saliency.results import crops, masks, mattes
 from gpu_saliency.results.analysis import analyse
+from gpu_saliency.results.backgrounds import Background, BackgroundLike
 from gpu_saliency.results.contact_sheets import Panel, draw_sheet, to_png
 from gpu_saliency.results.drawing import Pixels
 
@@ -220,7 +221,7 @@ class Result(Generic[Kind]):
         threshold: float | None = None,
         *,
         trim: bool = False,
-        background: mattes.Color | None = None,
+        background: BackgroundLike | None = None,
     ) -> Kind:
         """Keep the subject, and make the rest transparent black.
 
@@ -232,8 +233,10 @@ class Result(Generic[Kind]):
             Cut along ``mask(threshold)`` instead, with a hard edge and no colour changed.
         trim : bool
             Cut off the transparent margins. An empty cutout keeps its size.
-        background : str or (int, int, int), optional
-            Composite the subject on a colour, such as ``"white"``, ``"#f4f1ea"`` or ``(0, 0, 0)``.
+        background : colour, image or "blur", optional
+            Composite the subject on a colour, such as ``"white"``, ``"#f4f1ea"`` or ``(0, 0, 0)``;
+            on an image, as `detect` takes one, which is scaled and cropped to fill the result; or
+            on its own background, blurred.
 
         Returns
         -------
@@ -248,11 +251,15 @@ class Result(Generic[Kind]):
         ((400, 600, 4), (400, 600, 3))
         """
         checked_flag("trim", trim)
+        if not (background is None or isinstance(background, Background)):
+            background = Background(background, -3 if self._input.channels_first else -1)
         cutout = self._host_cutout(threshold)
-        if trim:
-            cutout = mattes.trimmed(cutout)
-        if background is not None:
-            cutout = mattes.composite(cutout, background)
+        height, width, _ = cutout.shape
+        x0, y0, x1, y1 = window = mattes.visible_box(cutout) if trim else (0, 0, width, height)
+        if background is None:
+            cutout = cutout[y0:y1, x0:x1]
+        else:
+            cutout = background.composite(cutout, crops.host_output(self._input), window)
         return self._like_input(np.ascontiguousarray(crops.in_input_layout(self._input, cutout)))
 
     def crop_box(self, aspect: float = 1.0, *, margin: float | None = None) -> crops.Box:

@@ -69,6 +69,7 @@ def test_every_kind_of_output_and_the_manifests_line(run, photos, out):
         "status": "ok",
         "error": None,
         "outputs": outputs,
+        "cutout": {"background": None, "trim": False, "checksum": None},
         "width": 64,
         "height": 48,
         "full_width": 64,

@@ -9,13 +9,17 @@ from scipy import ndimage
 import gpu_saliency as gs
 from gpu_saliency.results import mattes
 from tests import scenes
-from tests.results.shapes import GREEN, NAVY, RED, WHITE, X, Y, box, ellipse, paint
+from tests.results.shapes import GREEN, RED, WHITE, X, Y, box, paint
 
 DEPTH = 150 - np.hypot(X - 400, Y - 300)
 
 
 def disc(softness):
     return np.clip(DEPTH / softness + 0.5, 0, 1)
+
+
+def on_white(cutout):
+    return paint(WHITE, (cutout[..., 3] / 255, cutout[..., :3]))
 
 
 @pytest.mark.parametrize("softness", [1, 4])
@@ -27,8 +31,8 @@ def test_a_soft_edge_on_green_leaves_no_green_rim(softness):
     assert np.abs(alpha - coverage).max() < 0.1
     assert (alpha[DEPTH > 5] == 1).all()
     assert not cutout[DEPTH < -5].any()
-    on_white = result.cutout(background="white").astype(int)
-    assert np.abs(on_white - paint(WHITE, (coverage, RED))).max() < 20
+    laid = result.cutout(background="white").astype(int)
+    assert np.abs(laid - paint(WHITE, (coverage, RED))).max() < 20
 
 
 @pytest.mark.parametrize("shift", [-2, 2])
@@ -43,7 +47,7 @@ def test_a_photo_on_a_photo_comes_apart_better_than_by_its_mask():
     image = paint(scenes.photo(3, 800, 600), (coverage, subject))
     truth = paint(WHITE, (coverage, subject))[edge].astype(int)
     soft, hard = (
-        np.abs(mattes.composite(cut(image, DEPTH > 0), WHITE)[edge] - truth).mean()
+        np.abs(on_white(cut(image, DEPTH > 0))[edge] - truth).mean()
         for cut in (mattes.soft_cutout, mattes.hard_cutout)
     )
     assert soft < hard / 3
@@ -79,22 +83,6 @@ def test_a_subject_inside_a_partly_transparent_picture_is_still_cut_out():
     card = ndimage.gaussian_filter(box(100, 50, 700, 550) * 255.0, 1).round().astype(np.uint8)
     cutout = mattes.soft_cutout(np.dstack([paint(GREEN, (disc(2), RED)), card]), DEPTH > 0)
     assert np.abs(cutout[..., 3] / 255 - disc(2)).max() < 0.1
-
-
-def test_trimming_and_backgrounds():
-    shape = box(100, 50, 300, 200) & ~ellipse(200, 125, 30)
-    result = gs.Result.from_map(paint(WHITE, (shape, NAVY)), shape)
-    np.testing.assert_array_equal(result.cutout(trim=True), result.cutout()[50:200, 100:300])
-    for color in ("#1ebe3c", GREEN):
-        laid = result.cutout(trim=True, background=color)
-        np.testing.assert_array_equal(laid, paint(GREEN, (shape, NAVY))[50:200, 100:300])
-    assert gs.detect(scenes.plain()).cutout(trim=True).shape == (300, 400, 4)
-
-
-@pytest.mark.parametrize("color", ["no such", "#0008", (1, 2), (0, 0, 256), (0.5, 0.5, 0.5), 7])
-def test_bad_background(color):
-    with pytest.raises((TypeError, ValueError), match=r"background|color"):
-        gs.detect(scenes.plain(width=8, height=8)).cutout(background=color)
 
 
 @given(*[st.integers(1, 60)] * 2, st.integers(1, 4), st.integers(0, 99))

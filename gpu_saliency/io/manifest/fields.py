@@ -30,6 +30,12 @@ class SettingsFields(TypedDict):
     column: str | None
 
 
+class CutoutFields(TypedDict):
+    background: str | None
+    trim: bool
+    checksum: int | None
+
+
 class ShardFields(TypedDict):
     input: str
     format: str
@@ -49,6 +55,7 @@ class Line(TypedDict):
     status: Literal["ok", "error"]
     error: str | None
     outputs: dict[str, str]
+    cutout: CutoutFields | None
     width: int | None
     height: int | None
     full_width: int | None

@@ -46,6 +46,7 @@ class LineUpgrader:
         self._shard, self._failed_members = ("", ""), set[str]()
 
     def upgrade(self, line: Any) -> Line:
+        line.setdefault("cutout", None)
         if "input_checksum_bytes" in line:
             return cast(Line, line)
         if "mark" not in line:
