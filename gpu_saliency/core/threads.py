@@ -1,12 +1,24 @@
-"""A lazy map on threads."""
+"""A lazy map on threads, and locks that a fork cannot leave locked."""
 
+import os
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Mapped = TypeVar("Mapped")
+
+_locks: dict[tuple[int, Hashable], threading.RLock] = {}
+
+
+def process_lock(key: Hashable) -> threading.RLock:
+    """Return this process's lock for a key.
+
+    A forked child gets new locks, because the threads that held its parent's do not exist in it.
+    """
+    return _locks.setdefault((os.getpid(), key), threading.RLock())
 
 
 def map_ahead(

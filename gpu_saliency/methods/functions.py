@@ -2,9 +2,8 @@
 
 import functools
 import pkgutil
-import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from gpu_saliency.backends.tables import Batch
 from gpu_saliency.core.arrays import Array, to_host
 from gpu_saliency.core.errors import MethodError
 from gpu_saliency.core.images import Images
+from gpu_saliency.core.threads import process_lock
 from gpu_saliency.methods.base import Estimate, Method, Spec, as_json, parameters_of, qualified_name
 from gpu_saliency.methods.given import as_map, estimate_of
 
@@ -29,7 +29,6 @@ class Function(Method):
 
     function: MapFunction
     reference: str | None = None  # the "module:name" that it was imported by
-    _lock: threading.RLock = field(default_factory=threading.RLock, init=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # It is pickled by name, so that each worker loads its own model and none is copied.
@@ -65,7 +64,9 @@ class Function(Method):
         return self.function.func if is_partial else self.function  # type: ignore[attr-defined]
 
     def _map_of(self, image: NDArray[np.uint8]) -> Array:
-        with self._lock:
+        # A bound method or a lambda is a new object each time, but its instance or code is not.
+        owner = getattr(self._unwrapped, "__self__", self._unwrapped)
+        with process_lock(id(getattr(owner, "__code__", owner))):
             try:
                 returned = self.function(image)
             except Exception as error:

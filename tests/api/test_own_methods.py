@@ -5,6 +5,7 @@ import functools
 import pickle
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -142,6 +143,27 @@ def test_a_function_that_reuses_its_buffer_is_called_by_one_thread_at_a_time(mon
 
     results = gs.detect_all([plain((level, 0, 0), 4, 4) for level in range(40)], model)
     assert [round(float(result.map[0, 0]) * 255) for result in results] == list(range(40))
+
+
+@pytest.mark.parametrize(
+    "as_function",
+    [lambda m: m.predict, lambda m: functools.partial(m.predict), lambda m: lambda i: m.predict(i)],
+    ids=["bound", "partial", "lambda"],
+)
+def test_separate_calls_of_a_function_also_run_one_at_a_time(as_function):
+    class Model:
+        busy = threading.Lock()
+
+        def predict(self, image):
+            assert self.busy.acquire(blocking=False)
+            time.sleep(0.02)
+            self.busy.release()
+            return red(image)
+
+    model = Model()
+    with ThreadPoolExecutor(4) as threads:
+        results = threads.map(lambda image: gs.detect(image, as_function(model)), IMAGES)
+    assert len(list(results)) == len(IMAGES)
 
 
 def test_a_result_from_a_map_has_objects_and_pictures(backend, tmp_path):

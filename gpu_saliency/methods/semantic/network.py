@@ -3,12 +3,15 @@
 Importing this module does not import PyTorch.
 """
 
-import threading
+import os
+import sys
 from importlib.util import find_spec
 from typing import NamedTuple, Protocol
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.core.arrays import Array
+from gpu_saliency.core.cores import cpu_threads
+from gpu_saliency.core.threads import process_lock
 from gpu_saliency.methods.semantic.extra import require_package
 from gpu_saliency.methods.semantic.weights import DINOV2, Weights, fetch
 
@@ -34,8 +37,15 @@ class Network(Protocol):
         """Take (N, side, side, 3) uint8 images. Input and output are the backend's arrays."""
 
 
-_loading = threading.Lock()
 _loaded: dict[tuple[str, int | None], Network] = {}
+_forks: list[bool] = []  # For each fork that led to this process, whether PyTorch was loaded.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _forks.append("torch" in sys.modules))
+
+
+def torch_threads() -> int:
+    """OpenMP's threads do not survive a fork, and PyTorch would wait for them for ever."""
+    return 1 if any(_forks) else cpu_threads()
 
 
 def prepare(model: str) -> Weights:
@@ -48,7 +58,7 @@ def prepare(model: str) -> Weights:
 
 def load_network(model: str, device: int | None) -> Network:
     """Return a model on a GPU, or on the CPU for None. A process loads each pair only once."""
-    with _loading:
+    with process_lock("loading a network"):
         weights = prepare(model)
         if (weights.identity, device) not in _loaded:
             from gpu_saliency.methods.semantic.dinov2 import Dinov2

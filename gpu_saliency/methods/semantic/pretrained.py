@@ -3,7 +3,6 @@
 Nothing here is specific to one architecture: a network is a subclass with a `forward` method.
 """
 
-import threading
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -16,13 +15,10 @@ import torch
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.core.arrays import Array, to_host
-from gpu_saliency.core.cores import cpu_threads
 from gpu_saliency.core.errors import ModelError
+from gpu_saliency.core.threads import process_lock
 from gpu_saliency.methods.semantic import network
 from gpu_saliency.methods.semantic.extra import require_package
-
-# One forward pass already uses every core, so passes on the CPU run one after another.
-_cpu_lock = threading.Lock()
 
 
 class PretrainedModel(ABC):
@@ -36,7 +32,8 @@ class PretrainedModel(ABC):
     ) -> None:
         self.device = _torch_device(device)
         self.precision = precision or _fastest_precision(self.device)
-        with torch.device("cpu"):  # The caller may have set another default device.
+        # The caller may have set another default device.
+        with torch.device("cpu"), _limit_threads(network.torch_threads()):
             self.model = _load(folder, dtype=self.precision, **options).to(self.device)
 
     @abstractmethod
@@ -56,7 +53,8 @@ class PretrainedModel(ABC):
 
     def _run_on_cpu(self, backend: Backend, images: Array) -> list[Array]:
         # One image at a time fits the processor's cache, and gets the same bits in any batch.
-        with _cpu_lock, _limit_threads(cpu_threads()):
+        # One forward pass already uses every core, so passes run one after another.
+        with process_lock("a network on the CPU"), _limit_threads(network.torch_threads()):
             outputs = [self.forward(image[None]) for image in torch.from_numpy(to_host(images))]
         return [backend.adopt(np.concatenate(rows)) for rows in zip(*outputs, strict=True)]
 

@@ -19,7 +19,7 @@ _PINNED_COMMITS = {
     DEFAULT_MODEL: "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
 }
-_HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*))?")
+_HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w./-]*))?")
 _CONFIG, _TENSORS = "config.json", "model.safetensors"
 
 

@@ -1,6 +1,8 @@
 """Running DINOv2 and reading its features, on tiny networks with random weights."""
 
+import functools
 import importlib
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
@@ -180,3 +182,24 @@ def test_damaged_or_missing_weights_are_an_error(method, tmp_path):
     file.write_bytes(file.read_bytes()[:-100])
     with pytest.raises(gs.ModelError, match="Cannot read the model"):
         gs.saliency(IMAGES[0], method, backend="numpy")
+
+
+def map_in_a_child(method):
+    return gs.saliency(IMAGES[0], method, backend="numpy")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("is_loaded", [True, False], ids=["loaded", "not-loaded"])
+def test_a_pool_that_is_forked_after_pytorch_has_used_threads(
+    torch, method, monkeypatch, request, is_loaded
+):
+    monkeypatch.setenv("GPU_SALIENCY_THREADS", "2")
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    torch.ones(1 << 20).exp()  # This is large enough to start the threads.
+    expected = map_in_a_child(method)
+    if not is_loaded:
+        network._loaded.clear()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        found = pool.apply_async(map_in_a_child, [method]).get(60)
+    np.testing.assert_allclose(found, expected, atol=0.02)

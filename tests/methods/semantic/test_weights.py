@@ -125,11 +125,12 @@ def test_a_download_happens_once_and_then_needs_no_connection(tmp_path):
             done = subprocess.run(command, env=settings, capture_output=True, text=True, check=True)
             return list(map(json.loads, done.stdout.splitlines())), done.stderr
 
-        (first, second, unknown), shown = prepare("our/model", "our/model", "our/typo")
+        models = "our/model", "our/model", "our/model@refs/pr/1", "our/typo"
+        (first, second, branch, unknown), shown = prepare(*models)
         hub.shutdown()
-    assert first == second == f"our/model@{COMMIT}"
+    assert first == second == branch == f"our/model@{COMMIT}"
     assert "our/typo is not a folder, and could not be downloaded" in unknown
-    assert shown.count("Downloading our/model") == 1
+    assert shown.count("Downloading our/model") == 2  # One for each revision.
     assert [path.rpartition("/")[2] for verb, path in hub.requests if verb == "GET"] == list(FILES)
 
     (cached, offline), shown = prepare("our/model", weights.DEFAULT_MODEL)
