@@ -1,24 +1,30 @@
 """Parquet: a table in, and a table out with a row for each of its rows."""
 
-import itertools
+import functools
 import json
 import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
-from pathlib import Path
 from typing import IO, Any
 
 from gpu_saliency.core.extras import MissingExtraError, require
-from gpu_saliency.datasets.jobs import SOURCE, Content, EncodedImage, Outcome, Report, RunConfig
+from gpu_saliency.datasets.jobs import SOURCE, EncodedImage, Outcome, Report, RunConfig
 from gpu_saliency.datasets.settings import Settings
 from gpu_saliency.datasets.shards import ShardFormat, ShardWriter
 from gpu_saliency.datasets.verification import Fetch
 from gpu_saliency.io import storage
-from gpu_saliency.io.images import ImageError, image_stem
+from gpu_saliency.io.images import image_stem
 from gpu_saliency.io.manifest.fields import Line
-from gpu_saliency.io.parquet import FEATURES_KEY, ParquetReader, features_of, files_in
-from gpu_saliency.io.shards import ShardError
+from gpu_saliency.io.parquet import (
+    EXTENSION,
+    FEATURES_KEY,
+    Cursor,
+    ParquetReader,
+    cells_in,
+    content_of,
+    features_of,
+)
 
 # The mark is the first value of the first column, which is not compressed. A mark anywhere else
 # does not count, because another program's table may hold our pictures.
@@ -110,7 +116,7 @@ class ParquetWriter(ShardWriter):
 class ParquetFormat(ShardFormat):
     name = "parquet"
     writer = ParquetWriter
-    extension = re.compile(r"(?<=[^/])\.parquet\Z", re.IGNORECASE)
+    extension = EXTENSION
 
     def holds_images(self, path: str, settings: Settings) -> bool:
         """Many datasets keep only their labels or captions in Parquet."""
@@ -127,16 +133,16 @@ class ParquetFormat(ShardFormat):
     def is_self_contained(self, path: str, settings: Settings) -> bool:
         with storage.at(path).open_local() as file:
             reader = ParquetReader(file)
-            rows = _files_in_column(reader, _image_column(reader, settings.column))
+            rows = reader.cells(reader.image_column(settings.column))
             return not any(content is None and image_path for content, image_path in rows)
 
     def _images(self, file: IO[bytes], report: Report, config: RunConfig) -> Iterator[EncodedImage]:
         reader, copy = ParquetReader(file), SOURCE in report.job.kinds
-        column, row = _image_column(reader, config.settings.column), 0
+        column, row = reader.image_column(config.settings.column), 0
         for batch in reader.batches(None if copy else [column]):
             extra, size = (batch, batch.nbytes) if copy else (None, 0)
-            for data, path in files_in(batch, column):
-                content = _referenced(path, report.job.input.location) if data is None else data
+            for cell in cells_in(batch, column):
+                content, path = content_of(cell, report.job.input.location), cell.path
                 progress = row / reader.rows
                 yield EncodedImage(content, str(row), _key(path, row), row, progress, extra, size)
                 row, extra, size = row + 1, None, 0
@@ -145,31 +151,14 @@ class ParquetFormat(ShardFormat):
         return found[1].decode("latin-1") if (found := _MARK_PLACE.match(head)) else ""
 
     def _open_output(self, file: IO[bytes]) -> AbstractContextManager[Fetch]:
-        return nullcontext(_ColumnCursor(file).fetch)
+        cursor_of = functools.cache(functools.partial(Cursor, ParquetReader(file)))
+        return nullcontext(lambda name, row: (cell := cursor_of(name).cell(row)) and cell.content)
 
     def _sample_names(self, line: Line, key: str) -> dict[str, int]:
         """An absolute key is a path on the table's author's disk, so try each of its endings."""
         parts = key.split("/")
         endings = ("/".join(parts[-count:]) for count in range(1, len(parts)))
         return dict.fromkeys(endings if posixpath.isabs(key) else [key], 1)
-
-
-class _ColumnCursor:
-    """Goes forward through one column of a Parquet file, and starts over for an earlier row."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._reader = ParquetReader(file)
-        self._next_row = self._reader.rows
-
-    def fetch(self, column: str, row: int) -> bytes | None:
-        if row < self._next_row:
-            self._files, self._next_row = _files_in_column(self._reader, column), 0
-        skipped, self._next_row = row - self._next_row, row + 1
-        return next((data for data, _ in itertools.islice(self._files, skipped, None)), None)
-
-
-def _files_in_column(reader: ParquetReader, name: str) -> Iterator[tuple[bytes | None, str | None]]:
-    return (file for batch in reader.batches([name]) for file in files_in(batch, name))
 
 
 def _column(kind: str) -> str:
@@ -182,32 +171,7 @@ def _free_name(name: str, taken: list[str]) -> str:
     return name
 
 
-def _image_column(reader: ParquetReader, chosen: str | None) -> str:
-    columns = reader.image_columns()
-    if chosen is not None and reader.holds_files(chosen):
-        return chosen
-    if chosen is None and len(columns) == 1:
-        return columns[0]
-    if chosen is None and columns:
-        raise ShardError(f"{' and '.join(columns)} may hold the images. Choose one with --column")
-    if chosen is None and reader.has_nested_images():
-        raise ShardError("its images are in lists or structs. Give each a row and a column")
-    raise ShardError(
-        f"it has no column {f'{chosen} ' if chosen else ''}of bytes or of {{bytes, path}}. "
-        f"Its columns are {', '.join(reader.schema.names)}"
-    )
-
-
 def _key(path: str | None, row: int) -> str:
     if not path or storage.at(path).is_remote:  # A URL may hold a secret.
         return str(row)
     return image_stem(path)
-
-
-def _referenced(path: str | None, table: str) -> Content:
-    """Return the file that a row without bytes points to, if both are on a disk."""
-    if not path:
-        return ImageError("the row has no image")
-    if storage.at(table).is_remote or storage.at(path).is_remote:
-        return ImageError("the row has only a path, which is not on the table's disk")
-    return Path(table).parent / path

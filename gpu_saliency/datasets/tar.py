@@ -14,7 +14,7 @@ from gpu_saliency.datasets.shards import ShardFormat, ShardWriter
 from gpu_saliency.datasets.verification import Fetch
 from gpu_saliency.io.images import ImageError, image_stem, is_image_name
 from gpu_saliency.io.manifest.fields import Line, member_of
-from gpu_saliency.io.shards import Member, Shard, ShardError, safe_name, sample_key
+from gpu_saliency.io.shards import EXTENSION, Member, Shard, ShardError, safe_name, sample_key
 from gpu_saliency.results import products
 
 # The mark is the comment of a global pax header (type "g") at the very start. A mark anywhere else
@@ -81,7 +81,7 @@ class TarWriter(ShardWriter):
 class TarFormat(ShardFormat):
     name = "tar"
     writer = TarWriter
-    extension = re.compile(r"(?<=[^/])\.(tar(\.(gz|bz2|xz))?|tgz)\Z", re.IGNORECASE)
+    extension = EXTENSION
 
     def _images(self, file: IO[bytes], report: Report, config: RunConfig) -> Iterator[EncodedImage]:
         job, chosen, has_images = report.job, config.settings.member, False

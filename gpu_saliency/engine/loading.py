@@ -14,7 +14,9 @@ from gpu_saliency.core import arrays
 from gpu_saliency.core.checks import checked_flag
 from gpu_saliency.core.depth import stretched_and_unstretched
 from gpu_saliency.core.samples import Sample, Source, name_error, source_of
+from gpu_saliency.io import named
 from gpu_saliency.io.images import MAX_PIXELS, check_max_size, fit_size, read_image, shrink
+from gpu_saliency.io.urls import redact
 
 _ENCODED = (str, os.PathLike, bytes, bytearray, memoryview)
 _MAX_BATCH_IMAGES = 256
@@ -47,7 +49,8 @@ def load(image: object, source: Source, options: ReadOptions) -> Sample:
         return _load(image, source, options)
     except (ValueError, TypeError, MemoryError) as error:
         error.__context__ = error.__cause__ = None  # Their tracebacks keep pixels alive.
-        return Sample(source, error=name_error(error.with_traceback(None), source))
+        shown = redact(source) if isinstance(source, str) else source
+        return Sample(source, error=name_error(error.with_traceback(None), shown))
 
 
 def load_one(image: object, options: ReadOptions, position: int | None = None) -> Sample:
@@ -77,6 +80,8 @@ def _is_struct(image: object) -> bool:
 
 def _load(given: object, source: Source, options: ReadOptions) -> Sample:
     image: Any = snapshot_encoded(given)
+    if isinstance(image, str | os.PathLike):
+        image = named.fetch(os.fsdecode(image))
     if isinstance(image, (*_ENCODED, Image.Image)):
         decoded = read_image(
             image,

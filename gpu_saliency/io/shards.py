@@ -7,6 +7,7 @@ import itertools
 import lzma
 import pickle
 import posixpath
+import re
 import tarfile
 import tempfile
 import zlib
@@ -17,6 +18,9 @@ from typing import IO, NamedTuple, Self
 
 from gpu_saliency.io.images import ImageError
 from gpu_saliency.io.temporary_index import open_index, pack, unpack
+
+EXTENSION = re.compile(r"(?<=[^/])\.(tar(\.(gz|bz2|xz))?|tgz)\Z", re.IGNORECASE)
+NO_SUCH_MEMBER = "the shard has no such image"
 
 _BLOCK = tarfile.BLOCKSIZE
 _END_MARKER_BYTES = 2 * _BLOCK
@@ -106,7 +110,12 @@ class Shard:
             yield key, [Member(unpack(name), *rest) for _, _, _, name, *rest in group]
 
     def find(self, name: str) -> Member | None:
-        return self._first("safe", name) or self._first("safe", f"./{name}")
+        """Find a member by its stored name, or else by its `safe_name`."""
+        return (
+            self._first("name", name)
+            or self._first("safe", name)
+            or self._first("safe", f"./{name}")
+        )
 
     def read(self, member: Member) -> bytes:
         """Return a member's bytes, or those that it links to, or raise an `ImageError`."""
