@@ -24,6 +24,7 @@ _MAX_ANALYSED_SIDE = 1024  # A larger image is shrunk for analysis: its window w
 
 class ThumbnailOptions(ArrayOptions, total=False):
     margin: float | None
+    pad: bool
     exif: bool
 
 
@@ -41,6 +42,7 @@ def thumbnail(
     method: MethodLike = DEFAULT_METHOD,
     *,
     margin: float | None = None,
+    pad: bool = False,
     backend: str = "auto",
     channel_axis: int = -1,
     exif: bool = True,
@@ -55,6 +57,8 @@ def thumbnail(
         The thumbnail's width and height. A smaller image is enlarged.
     margin : float, optional
         Zoom to the subject, as `Result.crop_box` does.
+    pad : bool
+        Extend the canvas instead of cutting the subject, as `Result.crop` does.
 
     Returns
     -------
@@ -78,7 +82,7 @@ def thumbnail(
 
     sample = read(crops.size_to_read([size]))
     [result] = results_of([_shrunk_for_analysis(sample)], parameters, chosen, "uint8")
-    box = result.crop_box(size[0] / size[1], margin=margin)
+    box = result.crop_box(size[0] / size[1], margin=margin, pad=pad)
     analysed = result.sample.pixels.shape[:2]
     if margin is not None and sample.pixel_count < math.prod(sample.full_size):
         # The window is zoomed in, so decode the file again, large enough for it to fill `size`.
@@ -104,6 +108,8 @@ def _rescale_box(box: Box, old: tuple[int, ...], new: tuple[int, ...], size: Siz
     if old == new:
         return box
     x0, y0, x1, y1 = np.multiply(box, np.tile(np.divide(new, old)[::-1], 2))
+    if crops.visible_part(box, old) != box:  # It is padded, so the image does not confine it.
+        return round(x0), round(y0), round(x1), round(y1)
     scale = min(max((x1 - x0) / size[0], (y1 - y0) / size[1]), new[1] / size[0], new[0] / size[1])
     width, height = (max(1, round(side * scale)) for side in size)
     left = min(max(0, round((x0 + x1 - width) / 2)), new[1] - width)

@@ -31,6 +31,9 @@ CropMarginOption = Annotated[
 CropFormatOption = Annotated[
     str | None, typer.Option("--crop-format", help="jpeg (the default), webp or png.")
 ]
+PadOption = Annotated[
+    bool, typer.Option("--pad", help="Extend a crop's canvas instead of cutting its subject.")
+]
 BackgroundOption = Annotated[
     str | None,
     typer.Option(
@@ -68,6 +71,7 @@ def parse_crops(
     size: int | None = None,
     margin: float | None = None,
     file_format: str | None = None,
+    pad: bool = False,
 ) -> tuple["Crop", ...]:
     """Return the crops that the options ask for. `kinds` are the values of ``--save``."""
     from gpu_saliency.core.checks import checked_number
@@ -75,8 +79,10 @@ def parse_crops(
     from gpu_saliency.results.products import Crop
 
     if "crop" not in kinds:
-        if aspects or (size, margin, file_format) != (None, None, None):
-            raise ValueError("--aspect and the --crop options need --save crop.")
+        if aspects or pad or (size, margin, file_format) != (None, None, None):
+            raise ValueError(
+                f"--{'pad' if pad else 'aspect'} and the --crop options need --save crop."
+            )
         return ()
     extension = _EXTENSIONS.get("jpeg" if file_format is None else file_format.lower())
     if extension is None:
@@ -86,7 +92,7 @@ def parse_crops(
     if margin is not None:
         margin = round(checked_number("--crop-margin", margin, float, 0, crops.MAX_MARGIN), 2)
     shapes = dict.fromkeys(map(parse_aspect, aspects or ["1:1"]))
-    return tuple(Crop(aspect, size, margin, extension) for aspect in shapes)
+    return tuple(Crop(aspect, size, margin, extension, pad) for aspect in shapes)
 
 
 def parse_cutout(kinds: Collection[str], background: str | None, trim: bool = False) -> "Cutout":

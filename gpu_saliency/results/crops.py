@@ -4,16 +4,18 @@ import math
 import numbers
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from gpu_saliency.core import arrays
-from gpu_saliency.core.arrays import UserArray
+from gpu_saliency.core.arrays import MAX_SIDE, UserArray
 from gpu_saliency.core.checks import checked_number
 from gpu_saliency.core.samples import Sample
 from gpu_saliency.io.encoders import to_pillow
+from gpu_saliency.io.images import MAX_PIXELS
 from gpu_saliency.results import masks
 from gpu_saliency.results.placement import Profile, Silhouette, extent, window_start
 
@@ -92,13 +94,48 @@ def _project(saliency_map: UserArray, mask: UserArray) -> tuple[Profile, Profile
 
 def extract_window(sample: Sample, box: Box, size: Size | None) -> UserArray:
     """Copy a window, resized to `size` if given, in the input's layout, library and device."""
-    x0, y0, x1, y1 = box
-    if size is None:
-        window = sample.output_pixels[y0:y1, x0:x1]
-    else:  # Convert to 8 bits before cropping, since the scale depends on the whole image.
-        window = resized(host_output(sample)[y0:y1, x0:x1], size)
+    # Convert to 8 bits before cropping, since the scale depends on the whole image.
+    window = window_pixels(sample.output_pixels if size is None else host_output(sample), box, size)
     window = in_input_layout(sample, window) if sample.has_channel_axis else window[..., 0]
     return arrays.like(arrays.copy(window, "C"), sample.template)
+
+
+def window_pixels(image: UserArray, box: Box, size: Size | None) -> UserArray:
+    """Return a window of (H, W, C) pixels, padded where it leaves them. It may be a view."""
+    left, top, right, bottom = box
+    x0, y0, x1, y1 = inside = visible_part(box, image.shape)
+    visible = image[y0:y1, x0:x1]
+    if inside == box:
+        return visible if size is None else resized(visible, size)
+    # Only the visible part is resized, since the whole window may be vast.
+    image, visible = arrays.to_host(image), arrays.to_host(visible)
+    width, height = size or (right - left, bottom - top)
+    across, down = width / (right - left), height / (bottom - top)
+    x, y = min(round((x0 - left) * across), width - 1), min(round((y0 - top) * down), height - 1)
+    if size is not None:
+        end_x, end_y = round((x1 - left) * across), round((y1 - top) * down)
+        visible = resized(visible, (max(end_x - x, 1), max(end_y - y, 1)))
+    canvas = _blank_canvas(image, width, height)
+    canvas[y : y + visible.shape[0], x : x + visible.shape[1]] = visible
+    return canvas
+
+
+def visible_part(box: Box, shape: tuple[int, ...]) -> Box:
+    """Return the part of a window that lies in an image of this (H, W, ...) shape."""
+    x0, y0, x1, y1 = box
+    return max(x0, 0), max(y0, 0), min(x1, shape[1]), min(y1, shape[0])
+
+
+def _blank_canvas(image: NDArray[Any], width: int, height: int) -> NDArray[Any]:
+    """Return a picture in the median colour of an image's border."""
+    if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
+        raise ValueError(
+            f"The padded crop would be {width}x{height}, but the limits are {MAX_SIDE:,} a side "
+            f"and {MAX_PIXELS:,} pixels. Give it a size."
+        )
+    border = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
+    row = np.tile(np.sort(border, axis=0)[len(border) // 2], (1, width, 1))
+    return row.repeat(height, axis=0)
 
 
 def host_output(sample: Sample) -> NDArray[np.uint8]:

@@ -68,7 +68,7 @@ KINDS = (*PRODUCTS, "crop")
 
 _NUMBER = r"[1-9][0-9]{0,8}"
 _CROP_KEY = re.compile(
-    rf"crop_({_NUMBER})x({_NUMBER})(?:_({_NUMBER})px)?(?:_m(0|{_NUMBER}))?_(jpg|webp|png)"
+    rf"crop_({_NUMBER})x({_NUMBER})(?:_({_NUMBER})px)?(?:_m(0|{_NUMBER}))?(_pad)?_(jpg|webp|png)"
 )
 
 
@@ -87,24 +87,29 @@ class Crop:
     size: int | None = None  # the longer side in pixels; None does not resize
     margin: float | None = None  # a multiple of 0.01; None takes the largest window
     extension: str = "jpg"
+    pad: bool = False
 
     @property
     def key(self) -> str:
         size = "" if self.size is None else f"_{self.size}px"
         margin = "" if self.margin is None else f"_m{round(self.margin * 100)}"
         shape = f"{self.aspect.numerator}x{self.aspect.denominator}"
-        return f"crop_{shape}{size}{margin}_{self.extension}"
+        return f"crop_{shape}{size}{margin}{'_pad' * self.pad}_{self.extension}"
+
+    def window(self, result: Result) -> crops.Box:
+        return result.crop_box(float(self.aspect), margin=self.margin, pad=self.pad)
 
     @classmethod
     def of(cls, key: str) -> "Crop":
         if not (found := _CROP_KEY.fullmatch(key)):
             raise ValueError(f"{key!r} names no output that this version can make.")
-        width, height, size, margin, extension = found.groups()
+        width, height, size, margin, pad, extension = found.groups()
         return cls(
             Fraction(int(width), int(height)),
             int(size) if size else None,
             int(margin) / 100 if margin else None,
             extension,
+            bool(pad),
         )
 
 
@@ -151,12 +156,10 @@ def encode(key: str, result: Result, mark: str, cutout: Cutout = PLAIN_CUTOUT) -
         inherited = metadata if product.keeps_metadata else None
         return encode_picture(product.draw(result, cutout), "png", mark, inherited)
     crop = Crop.of(key)
-    x0, y0, x1, y1 = result.crop_box(float(crop.aspect), margin=crop.margin)
-    pixels = result.sample.output_pixels[y0:y1, x0:x1]
-    if crop.size is not None:
-        width, height = crops.output_size(crop.aspect, crop.size)
-        pixels = crops.resized(pixels, (width, height))
-        if dpi := metadata.dpi:  # Scale the dpi, so that the printed size stays the same.
-            dpi = dpi[0] * width / (x1 - x0), dpi[1] * height / (y1 - y0)
+    x0, y0, x1, y1 = window = crop.window(result)
+    size = None if crop.size is None else crops.output_size(crop.aspect, crop.size)
+    pixels = crops.window_pixels(result.sample.output_pixels, window, size)
+    if size and (dpi := metadata.dpi):  # Scale the dpi, so that the printed size stays the same.
+        dpi = dpi[0] * size[0] / (x1 - x0), dpi[1] * size[1] / (y1 - y0)
         metadata = Metadata(metadata.profile, dpi)
     return encode_picture(pixels, crop.extension, mark, metadata)

@@ -20,7 +20,7 @@ from gpu_saliency.engine.execution import Findings
 from gpu_saliency.engine.loading import ReadOptions, load_one
 from gpu_saliency.methods import Method
 from gpu_saliency.methods.given import GivenMap, as_map
-from gpu_saliency.results import crops, masks, mattes
+from gpu_saliency.results import crops, masks, mattes, padding
 from gpu_saliency.results.analysis import analyse
 from gpu_saliency.results.backgrounds import Background, BackgroundLike
 from gpu_saliency.results.contact_sheets import Panel, draw_sheet, to_png
@@ -262,7 +262,9 @@ class Result(Generic[Kind]):
             cutout = background.composite(cutout, crops.host_output(self._input), window)
         return self._like_input(np.ascontiguousarray(crops.in_input_layout(self._input, cutout)))
 
-    def crop_box(self, aspect: float = 1.0, *, margin: float | None = None) -> crops.Box:
+    def crop_box(
+        self, aspect: float = 1.0, *, margin: float | None = None, pad: bool = False
+    ) -> crops.Box:
         """Find the best crop window with an aspect ratio: by default, the largest that fits.
 
         It centres the subject. If the subject is too tall for it, it keeps the subject's top.
@@ -273,11 +275,13 @@ class Result(Generic[Kind]):
             Width / height, such as ``16 / 9``.
         margin : float, optional
             Zoom to the subject, and leave this fraction of its size on each side, such as 0.1.
+        pad : bool
+            Hold all of `mask`, and its margin, even if the window must reach beyond the image.
 
         Returns
         -------
         (x0, y0, x1, y1)
-            Half-open, and always inside the image. It is centred if nothing is salient.
+            Half-open, and inside the image without `pad`. It is centred if nothing is salient.
 
         Examples
         --------
@@ -285,7 +289,12 @@ class Result(Generic[Kind]):
         >>> x1 - x0, y1 - y0
         (300, 400)
         """
-        mask = None if margin is None else self.mask()
+        needs_mask = checked_flag("pad", pad) or margin is not None
+        mask = self.mask() if needs_mask else None
+        window = self._window_inside(aspect, margin, None if margin is None else mask)
+        return padding.enclosing_window(window, mask, float(aspect), margin) if pad else window
+
+    def _window_inside(self, aspect: float, margin: float | None, mask: Any) -> crops.Box:
         if not arrays.is_on_device(self._input.template):
             host_mask = None if mask is None else arrays.to_host(mask)
             return crops.crop_box(self._host_map(), aspect, margin, host_mask)
@@ -298,14 +307,19 @@ class Result(Generic[Kind]):
             return crops.crop_box(saliency_map, aspect, margin, *optional_mask)
 
     def crop(
-        self, aspect: float = 1.0, *, size: int | None = None, margin: float | None = None
+        self,
+        aspect: float = 1.0,
+        *,
+        size: int | None = None,
+        margin: float | None = None,
+        pad: bool = False,
     ) -> Kind:
         """Return the pixels inside `crop_box`.
 
         Parameters
         ----------
-        aspect, margin
-            As for `crop_box`.
+        aspect, margin, pad
+            As for `crop_box`. The padding has the median colour of the image's border.
         size : int, optional
             Shrink or enlarge the window so that its longer side is this.
 
@@ -321,7 +335,7 @@ class Result(Generic[Kind]):
         >>> result.crop(1).shape, result.crop(16 / 9, size=320, margin=0.1).shape
         ((400, 400, 3), (180, 320, 3))
         """
-        box = self.crop_box(aspect, margin=margin)
+        box = self.crop_box(aspect, margin=margin, pad=pad)
         output_size = None if size is None else crops.output_size(aspect, size)
         window: Kind = crops.extract_window(self._input, box, output_size)
         return window

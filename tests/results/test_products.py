@@ -27,10 +27,11 @@ def saved(key, result):
     st.none() | st.integers(1, 16_383),
     st.none() | st.integers(0, 1000).map(lambda hundredths: hundredths / 100),
     st.sampled_from(["jpg", "webp", "png"]),
+    st.booleans(),
 )
-def test_a_key_says_all_about_its_crop(across, down, size, margin, extension):
-    [crop] = parse_crops(["crop"], [f"{across}:{down}"], size, margin, extension)
-    assert Crop.of(crop.key) == crop == Crop(Fraction(across, down), size, margin, extension)
+def test_a_key_says_all_about_its_crop(across, down, size, margin, extension, pad):
+    [crop] = parse_crops(["crop"], [f"{across}:{down}"], size, margin, extension, pad)
+    assert Crop.of(crop.key) == crop == Crop(Fraction(across, down), size, margin, extension, pad)
     assert crop.key.isidentifier()
     assert products.suffix(crop.key).startswith(".crop")
     assert products.suffix(crop.key).endswith(f".{extension}")
@@ -53,6 +54,7 @@ def test_equal_shapes_are_saved_once_and_others_apart():
         ({"margin": float("nan")}, "--crop-margin"),
         ({"file_format": "gif"}, "--crop-format"),
         ({"kinds": ["map"], "size": 320}, "--save crop"),
+        ({"kinds": ["map"], "pad": True}, "--pad"),
     ],
 )
 def test_bad_crop_options(options, named):
@@ -84,3 +86,5 @@ def test_saved_pictures_are_the_results_own():
     np.testing.assert_array_equal(saved("cutout", result), result.cutout())
     zoomed = result.crop(3 / 2, size=90, margin=0.2)
     np.testing.assert_array_equal(saved("crop_3x2_90px_m20_png", result), zoomed)
+    padded = result.crop(1 / 5, size=90, pad=True)
+    np.testing.assert_array_equal(saved("crop_1x5_90px_pad_png", result), padded)
