@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import typer
 
 from gpu_saliency.core.errors import BackendError, ModelError
+from gpu_saliency.io.urls import redact
 
 SOME_FAILED = 1  # The command ran, and some inputs or checks failed.
 REFUSED = 2  # The command could not be carried out, as with a wrong option or a missing package.
@@ -29,7 +30,7 @@ def refusals() -> Iterator[None]:
         yield
     except (BackendError, ImportError, ModelError, OSError, TypeError, ValueError) as error:
         if isinstance(error, OSError) and error.filename and error.strerror:
-            say(f"Error: {error.filename}: {error.strerror}")
+            say(f"Error: {redact(str(error.filename))}: {error.strerror}")
         else:
             say(f"Error: {error}")
         raise typer.Exit(REFUSED) from error

@@ -49,7 +49,7 @@ def load(image: object, source: Source, options: ReadOptions) -> Sample:
         return _load(image, source, options)
     except (ValueError, TypeError, MemoryError) as error:
         error.__context__ = error.__cause__ = None  # Their tracebacks keep pixels alive.
-        shown = redact(source) if isinstance(source, str) else source
+        shown = redact(source) if isinstance(source, str | os.PathLike) else source
         return Sample(source, error=name_error(error.with_traceback(None), shown))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import gpu_saliency as gs
+from gpu_saliency.io.digests import digest
 from gpu_saliency.io.urls import redact
 from tests.batch.support import (
     encoded,
@@ -193,3 +194,23 @@ def test_a_dataset_that_has_moved_to_a_server_takes_over_by_its_content(run, sit
     site.sends_lengths = True
     assert "1 image done, 1 already done" in run(f"{site.url}/{{1,2}}.jpg", "-o", out)
     assert files_in(out) == {"1.png", "2.png", "2.jpg.png"}
+
+
+def test_a_manifest_that_holds_a_session_resumes_and_does_not_show_it(run, site, out):
+    """0.3.0 kept the parameters of a URL's path in its name."""
+    urls = [f"{site.url}/a.jpg;s=64;jsessionid=SECRET{n}?id=1" for n in (1, 2)]
+    site.files = {url.removeprefix(site.url): encoded(0) for url in urls}
+    run(urls[0], "-o", out)
+    old_name = urls[0].replace("?id=1", f"#{digest('id=1')}")
+    manifest = out / "manifest.jsonl"
+    manifest.write_text(manifest.read_text().replace(redact(urls[0]), old_name))
+    assert "SECRET" in manifest.read_text()
+    assert "0 images done, 1 already done" in run(urls[1], "-o", out)
+    assert "SECRET" not in str(gs.read_manifest(out))
+
+
+def test_a_recorded_name_is_not_fetched_without_its_query(run, site, out):
+    site.files = {"/a.jpg": encoded(0)}
+    said = run(redact(f"{site.url}/a.jpg?id=1"), "-o", out, status=1)
+    assert "Give the original URL" in said
+    assert not site.requests

@@ -47,8 +47,11 @@ class LineUpgrader:
 
     def upgrade(self, line: Any) -> Line:
         line.setdefault("cutout", None)
-        if "input_checksum_bytes" in line:
-            return cast(Line, line)
+        if "input_checksum_bytes" not in line:
+            line = self._with_fields_of_0_3(line)
+        return _with_redacted_names(line)
+
+    def _with_fields_of_0_3(self, line: Any) -> Any:
         if "mark" not in line:
             line = self._with_fields_of_0_2(line)
         # A later release may have copied a line of 0.1.0 for a moved input, with these still null.
@@ -58,7 +61,7 @@ class LineUpgrader:
             line["shard"]["failed"] = self._failures_so_far(line)
         covered = min(line["input_size"] or 0, _OLD_CHECKSUM_BYTES)
         line["input_checksum_bytes"] = None if line["input_checksum"] is None else covered
-        return cast(Line, line)
+        return line
 
     def _with_fields_of_0_2(self, line: Any) -> Any:
         settings, shard = line["settings"], line["shard"]
@@ -69,15 +72,13 @@ class LineUpgrader:
             ("key", "row", "confidence", "list", "list_line", "moved_from", "input_checksum")
         )
         line["mark"] = str(Mark.of(file, self._digest))
-        line["input"] = redact(file) + line["input"].removeprefix(file)
-        line["error"] = line["error"] and line["error"].replace(file, redact(file))
         line["objects"] = [{"area": None} | found for found in line["objects"]]
         class_name = settings["method"].removesuffix("-paper").capitalize()
         line["settings"] = settings | dict.fromkeys(("weights", "changed", "member", "column"))
         line["settings"] |= {"qualified_name": f"gpu_saliency:{class_name}", "revision": 1}
         if shard:
             failed = 0 if shard["complete"] else None
-            line["shard"] = shard | {"input": redact(file), "format": "tar", "failed": failed}
+            line["shard"] = shard | {"format": "tar", "failed": failed}
             line["key"] = sample_key(member) if member else None
         return line
 
@@ -88,6 +89,19 @@ class LineUpgrader:
         if line["status"] != "ok":
             self._failed_members.add(line["input"])
         return len(self._failed_members)
+
+
+def _with_redacted_names(line: Any) -> Line:
+    """Earlier releases left some secrets in. A file that was read from a disk keeps its name."""
+    file = input_file(line)
+    if ("://" in file or line["input_size"] is None) and (name := redact(file)) != file:
+        line["input"] = name + line["input"].removeprefix(file)
+        line["error"] = line["error"] and line["error"].replace(file, name)
+        line["shard"] = line["shard"] and line["shard"] | {"input": name}
+    for field in ("list", "moved_from"):
+        if "://" in (line[field] or ""):
+            line[field] = redact(line[field])
+    return cast(Line, line)
 
 
 def _changed_parameters(settings: Any) -> list[str]:

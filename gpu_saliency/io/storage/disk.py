@@ -21,8 +21,9 @@ class DiskPath(StoragePath):
     is_remote = False
 
     def absolute(self) -> str:
-        # A malformed URL, such as "<https://...", is taken for a path, and may hold a secret.
-        path = os.path.expanduser(redact(self.path))
+        # A malformed URL, such as "<https://...", is taken for a path. Normalising would spoil
+        # the "://" by which its secrets are found.
+        path = os.path.expanduser(redact(self.path) if "://" in self.path else self.path)
         # Only the file system knows where ".." leads after a link.
         spell = os.path.realpath if "/../" in f"/{path}/" else os.path.abspath
         return spell(path).replace(os.sep, "/")

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from gpu_saliency.core.extras import require
 from gpu_saliency.io.storage.base import BLOCK_BYTES, CONCURRENT_REQUESTS, Stamp, StoragePath
-from gpu_saliency.io.urls import as_file_path, redact
+from gpu_saliency.io.urls import as_file_path, has_lost_parameters, redact
 
 _RETRIES = 4
 _RETRIED_STATUSES = (408, 429, 500, 502, 503, 504)
@@ -49,6 +49,8 @@ class WebPath(StoragePath):
 
     @contextmanager
     def _get(self) -> Iterator[Any]:
+        if has_lost_parameters(self.path):  # The address alone could give another image.
+            raise OSError(0, "this name has a digest in place of its query. Give the original URL")
         session = _session()
         try:
             with session.get(self.path, stream=True, timeout=_TIMEOUT_SECONDS) as response:
