@@ -9,6 +9,7 @@ from gpu_saliency.api.comparison import compare
 from gpu_saliency.api.detection import detect, detect_all
 from gpu_saliency.api.explanation import Explanation, explain
 from gpu_saliency.api.maps import saliency
+from gpu_saliency.api.reading import read_results
 from gpu_saliency.api.sampling import sample_crops, sample_points
 from gpu_saliency.api.thumbnails import thumbnail
 from gpu_saliency.core.errors import BackendError, ConvergenceError, MethodError, ModelError
@@ -48,6 +49,7 @@ __all__ = [
     "explain",
     "manifold_ranking",
     "read_manifest",
+    "read_results",
     "refine",
     "saliency",
     "sample_crops",

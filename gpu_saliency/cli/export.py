@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from gpu_saliency.cli.options import WhereOption
 from gpu_saliency.cli.terminal import SOME_FAILED, refusals, say
 
 
@@ -13,8 +14,11 @@ def export(
     ],
     out: Annotated[
         str,
-        typer.Option("--out", "-o", metavar="FILE", help="A .parquet, .csv or .json (COCO) file."),
+        typer.Option(
+            "--out", "-o", metavar="FILE", help="A .txt, .parquet, .csv or .json (COCO) file."
+        ),
     ],
+    where: WhereOption = None,
     min_confidence: Annotated[
         float | None,
         typer.Option(metavar="0..1", help="Leave out the images whose confidence is lower."),
@@ -22,6 +26,9 @@ def export(
     relative_to: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Give the inputs' paths relative to this.")
     ] = None,
+    rle: Annotated[
+        bool, typer.Option("--rle", help="Give COCO's outlines as run lengths, not polygons.")
+    ] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
 ) -> None:
     """Write a run's results as a Parquet or CSV table, or as COCO annotations."""
@@ -43,6 +50,8 @@ def export(
         summary = exporting.export(
             folder,
             out,
+            where=where,
+            run_lengths=rle,
             min_confidence=min_confidence,
             relative_to=relative_to,
             overwrite=overwrite,
@@ -50,6 +59,7 @@ def export(
         )
     notes = [
         (summary.lost_masks, "without their masks"),
+        (summary.unselected, "left out by --where"),
         (summary.low_confidence, f"left out for a confidence under {min_confidence}"),
         (summary.failed, "left out that failed in the run"),
     ]

@@ -22,6 +22,14 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Change a parameter of the method."),
 ]
+WhereOption = Annotated[
+    str | None,
+    typer.Option(
+        "--where",
+        metavar="SQL",
+        help='Take only the results that meet a condition, such as "confidence >= 0.75".',
+    ),
+]
 
 
 def parse_save(options: list[str]) -> set[str]:

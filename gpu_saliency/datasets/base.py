@@ -1,18 +1,31 @@
 """What a dataset format must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from typing import ClassVar
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, NamedTuple
 
 from gpu_saliency.datasets.jobs import EncodedImage, Job, Outcome, Report, RunConfig
 from gpu_saliency.datasets.settings import Settings
-from gpu_saliency.datasets.verification import StoredError
+from gpu_saliency.datasets.verification import Fetch, StoredError
 from gpu_saliency.io import storage
 from gpu_saliency.io.digests import digest
 from gpu_saliency.io.manifest.fields import Line
 from gpu_saliency.io.marks import HEAD_BYTES, Mark
 
 _MAX_NAME_BYTES = 255
+
+
+class Source(NamedTuple):
+    """An input's image file, with what its dataset keeps beside it."""
+
+    image: bytes
+    members: Mapping[str, bytes] = {}  # Captions and the like, by what follows the key: ".txt".
+    row: Any = None  # The other columns of a table's row, as an Arrow record batch.
+    is_photo: bool = True  # False for a further image of a tar's sample, such as its depth map.
+
+
+FetchSource = Callable[[Line], Source]
 
 
 class Writer(ABC):
@@ -71,10 +84,12 @@ class DatasetFormat(ABC):
         """Return the text at the mark's place in an output's first `HEAD_BYTES`, or else ""."""
 
     @abstractmethod
-    def read_back(
-        self, root: str, lines: Iterable[Line], kind: str
-    ) -> Iterator[tuple[Line, bytes | StoredError]]:
-        """Do `read_stored` for lines of this format."""
+    def open_pictures(self, root: str, line: Line) -> AbstractContextManager[Fetch]:
+        """Give the function that fetches the saved pictures of a line's input file."""
+
+    def open_sources(self, root: str, line: Line) -> AbstractContextManager[FetchSource]:
+        """Give the function that fetches the images in a line's input file."""
+        raise StoredError(f"the images of a {self.name} file cannot be read one by one")
 
     @abstractmethod
     def mask_names(self, line: Line) -> dict[str, int]:

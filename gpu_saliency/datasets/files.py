@@ -2,17 +2,13 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from gpu_saliency.datasets.base import DatasetFormat, Writer
+from gpu_saliency.datasets.base import DatasetFormat, FetchSource, Source, Writer
 from gpu_saliency.datasets.jobs import EncodedImage, Outcome, Report, RunConfig
-from gpu_saliency.datasets.verification import (
-    StoredError,
-    check_input,
-    output_path,
-    verified_picture,
-)
+from gpu_saliency.datasets.verification import Fetch, output_path
 from gpu_saliency.io import encoders, storage
 from gpu_saliency.io.digests import checksum
 from gpu_saliency.io.images import image_stem, is_image_name
@@ -21,6 +17,8 @@ from gpu_saliency.results import products
 
 # The decoder opens a larger file itself, and so can refuse it by its header without reading it all.
 _READ_AHEAD_BYTES = 32_000_000
+# The files beside an image in which img2dataset and fine-tuning tools keep its caption and labels.
+_SIDECAR_ENDINGS = (".caption", ".cls", ".json", ".txt")
 
 
 class FileWriter(Writer):
@@ -65,20 +63,21 @@ class FilesFormat(DatasetFormat):
     def find_mark(self, head: bytes) -> str:
         return encoders.find_mark(head)
 
-    def read_back(
-        self, root: str, lines: Iterable[Line], kind: str
-    ) -> Iterator[tuple[Line, bytes | StoredError]]:
-        def read(line: Line) -> tuple[Line, bytes | StoredError]:
-            def fetch(name: str, row: int) -> bytes:
-                check_input(line)
-                return output_path(root, name).read_bytes()
+    def open_pictures(self, root: str, line: Line) -> AbstractContextManager[Fetch]:
+        return nullcontext(lambda name, row: output_path(root, name).read_bytes())
 
-            return line, verified_picture(line, kind, fetch)
-
-        return storage.map_paths(read, lines, lambda _: root)
+    def open_sources(self, root: str, line: Line) -> AbstractContextManager[FetchSource]:
+        return nullcontext(_source)
 
     def mask_names(self, line: Line) -> dict[str, int]:
         if not (name := line["name"]):
             return {}
         # If "1" was taken, the outputs of 1.jpg are named "1.jpg" or "1.jpg~2".
         return {name: 1, image_stem(re.sub(r"~\d+$", "", name)): 1}
+
+
+def _source(line: Line) -> Source:
+    stem = image_stem(line["input"])
+    beside = {ending: storage.at(stem + ending) for ending in _SIDECAR_ENDINGS}
+    members = {ending: file.read_bytes() for ending, file in beside.items() if file.exists()}
+    return Source(storage.at(line["input"]).read_bytes(), members)

@@ -5,17 +5,18 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import IO, Any
 
 from gpu_saliency.core.extras import MissingExtraError, require
+from gpu_saliency.datasets.base import FetchSource, Source
 from gpu_saliency.datasets.jobs import SOURCE, EncodedImage, Outcome, Report, RunConfig
 from gpu_saliency.datasets.settings import Settings
 from gpu_saliency.datasets.shards import ShardFormat, ShardWriter
-from gpu_saliency.datasets.verification import Fetch
+from gpu_saliency.datasets.verification import Fetch, StoredError
 from gpu_saliency.io import storage
 from gpu_saliency.io.images import image_stem
-from gpu_saliency.io.manifest.fields import Line
+from gpu_saliency.io.manifest.fields import Line, input_file
 from gpu_saliency.io.parquet import (
     EXTENSION,
     FEATURES_KEY,
@@ -151,8 +152,25 @@ class ParquetFormat(ShardFormat):
         return found[1].decode("latin-1") if (found := _MARK_PLACE.match(head)) else ""
 
     def _open_output(self, file: IO[bytes]) -> AbstractContextManager[Fetch]:
-        cursor_of = functools.cache(functools.partial(Cursor, ParquetReader(file)))
-        return nullcontext(lambda name, row: (cell := cursor_of(name).cell(row)) and cell.content)
+        cursor_of = functools.cache(ParquetReader(file).cell_cursor)
+        return nullcontext(lambda name, row: (cell := cursor_of(name).row(row)) and cell.content)
+
+    @contextmanager
+    def open_sources(self, root: str, line: Line) -> Iterator[FetchSource]:
+        def source(line: Line) -> Source:
+            if (row := cursor.row(line["row"] or 0)) is None:
+                raise StoredError("it is no longer in its table")
+            content = content_of(cells_in(row, column)[0], input_file(line))
+            if isinstance(content, Exception):
+                raise content
+            image = content if isinstance(content, bytes) else storage.at(str(content)).read_bytes()
+            return Source(image, row=row.drop_columns([column]))
+
+        with storage.at(input_file(line)).open_in_place() as file:
+            reader = ParquetReader(file)
+            column = reader.image_column(line["settings"]["column"])
+            cursor = Cursor(reader, reader.whole_rows)
+            yield source
 
     def _sample_names(self, line: Line, key: str) -> dict[str, int]:
         """An absolute key is a path on the table's author's disk, so try each of its endings."""

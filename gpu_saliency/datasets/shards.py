@@ -1,28 +1,19 @@
 """What tar and Parquet have in common: many images in a file, and one file out."""
 
-import functools
-import itertools
 import os
 import posixpath
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import IO, ClassVar
 
 from gpu_saliency.datasets.base import DatasetFormat, Writer
 from gpu_saliency.datasets.jobs import EncodedImage, Outcome, Report, RunConfig
-from gpu_saliency.datasets.verification import (
-    Fetch,
-    StoredError,
-    check_input,
-    check_output,
-    output_path,
-    verified_picture,
-)
+from gpu_saliency.datasets.verification import Fetch, StoredError, check_output, output_path
 from gpu_saliency.io import storage
 from gpu_saliency.io.digests import checksum
-from gpu_saliency.io.manifest.fields import Line, input_file
+from gpu_saliency.io.manifest.fields import Line
 from gpu_saliency.io.marks import HEAD_BYTES
 from gpu_saliency.io.storage.base import BLOCK_BYTES, Draft
 
@@ -120,34 +111,18 @@ class ShardFormat(DatasetFormat):
     def suffix(self, kind: str) -> str:
         return f".{self.name}"
 
-    def read_back(
-        self, root: str, lines: Iterable[Line], kind: str
-    ) -> Iterator[tuple[Line, bytes | StoredError]]:
-        for _, group in itertools.groupby(lines, input_file):
-            first = next(group)
-            with ExitStack() as stack:
-                try:
-                    fetch = self._open_verified(stack, root, first)
-                except (OSError, ValueError) as error:  # Each of the shard's lines then reports it.
-                    fetch = functools.partial(_raise, error)
-                for line in itertools.chain([first], group):
-                    yield line, verified_picture(line, kind, fetch)
+    @contextmanager
+    def open_pictures(self, root: str, line: Line) -> Iterator[Fetch]:
+        if not ((shard := line["shard"]) and shard["output"]):
+            raise StoredError("its shard has no output")
+        with output_path(root, shard["output"]).open_local() as file:
+            mark, size = self.find_mark(file.read(HEAD_BYTES)), file.seek(0, os.SEEK_END)
+            check_output(shard["output"], (size, mark), (shard["output_size"], line["mark"]))
+            file.seek(0)
+            with self._open_output(file) as fetch:
+                yield fetch
 
     def mask_names(self, line: Line) -> dict[str, int]:
         names = {} if line["key"] is None else self._sample_names(line, line["key"])
         names = {posixpath.normpath(name): rank for name, rank in names.items()}
         return names | {f"{line['name']}/{name}": rank for name, rank in names.items()}
-
-    def _open_verified(self, stack: ExitStack, root: str, line: Line) -> Fetch:
-        if not ((shard := line["shard"]) and shard["output"]):
-            raise StoredError("its shard has no output")
-        check_input(line)
-        file = stack.enter_context(output_path(root, shard["output"]).open_local())
-        mark, size = self.find_mark(file.read(HEAD_BYTES)), file.seek(0, os.SEEK_END)
-        check_output(shard["output"], (size, mark), (shard["output_size"], line["mark"]))
-        file.seek(0)
-        return stack.enter_context(self._open_output(file))
-
-
-def _raise(error: Exception, name: str, row: int) -> None:
-    raise error.with_traceback(None)

@@ -1,5 +1,6 @@
 """WebDataset: a tar in, and a tar out with the same samples in the same order."""
 
+import functools
 import io
 import itertools
 import json
@@ -9,11 +10,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import IO, NamedTuple
 
+from gpu_saliency.datasets.base import FetchSource, Source
 from gpu_saliency.datasets.jobs import SOURCE, EncodedImage, Outcome, Report, RunConfig
 from gpu_saliency.datasets.shards import ShardFormat, ShardWriter
-from gpu_saliency.datasets.verification import Fetch
+from gpu_saliency.datasets.verification import Fetch, StoredError
+from gpu_saliency.io import storage
 from gpu_saliency.io.images import ImageError, image_stem, is_image_name
-from gpu_saliency.io.manifest.fields import Line, member_of
+from gpu_saliency.io.manifest.fields import Line, input_file, member_of
 from gpu_saliency.io.shards import EXTENSION, Member, Shard, ShardError, safe_name, sample_key
 from gpu_saliency.results import products
 
@@ -124,11 +127,29 @@ class TarFormat(ShardFormat):
         with closing(Shard(file)) as shard:
             yield lambda name, row: shard.read(member) if (member := shard.find(name)) else None
 
+    @contextmanager
+    def open_sources(self, root: str, line: Line) -> Iterator[FetchSource]:
+        with storage.at(input_file(line)).open_local() as file, closing(Shard(file)) as shard:
+            yield functools.partial(_source, shard)
+
     def _sample_names(self, line: Line, key: str) -> dict[str, int]:
         """Any of a sample's images may match a mask named KEY, but its photo comes first."""
         stem = image_stem(safe_name(member_of(line)))
         is_photo = line["row"] is not None and line["outputs"].get("map") == key + _suffix("map")
         return {key: 0} | {stem: 1} | ({key: 2} if is_photo else {})
+
+
+def _source(shard: Shard, line: Line) -> Source:
+    name = member_of(line)
+    key = sample_key(name)
+    repeat = (line["key"] or key).removeprefix(key).rpartition("~")[2]
+    members = shard.sample(key, int(repeat or 1))
+    contents = {_ending(member.name): _read(shard, member) for member in members}
+    if not isinstance(image := contents.pop(_ending(name), None), bytes):
+        raise StoredError("it is no longer in its shard")
+    others = {ending: other for ending, other in contents.items() if isinstance(other, bytes)}
+    photo = _image_members(members, line["settings"]["member"])[:1]
+    return Source(image, others, is_photo=all(one.name == name for one in photo))
 
 
 def _ending(name: str) -> str:

@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 from gpu_saliency.io import storage
 from gpu_saliency.io.digests import checksum
-from gpu_saliency.io.encoders import find_mark
 from gpu_saliency.io.manifest.fields import Line, checksum_of, input_file, stamp_of
-from gpu_saliency.io.marks import HEAD_BYTES
 from gpu_saliency.io.storage.base import StoragePath
 from gpu_saliency.io.urls import redact
 
@@ -16,23 +14,6 @@ Fetch = Callable[[str, int], bytes | None]
 
 class StoredError(ValueError):
     """An output is missing or stale. The message leaves the input's name to the caller."""
-
-
-def verified_picture(line: Line, kind: str, fetch: Fetch) -> bytes | StoredError:
-    if line["status"] != "ok":
-        return StoredError(f"it failed in the run ({line['error']})")
-    if not (name := line["outputs"].get(kind)):
-        return StoredError(f"the run saved no {kind}")
-    try:
-        content = fetch(name, line["row"] or 0) or b""
-        mark = find_mark(content[:HEAD_BYTES])
-        check_output(name, (len(content), mark), (line["output_sizes"][kind], line["mark"]))
-    except StoredError as error:
-        return error
-    except (OSError, ValueError) as error:
-        file = line["shard"]["output"] if line["shard"] else name
-        return StoredError(f"{file} cannot be read: {storage.cause(error)}")
-    return content
 
 
 def check_output(name: str, size_and_mark: tuple[int, str], recorded: object) -> None:

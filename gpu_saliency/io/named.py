@@ -84,7 +84,7 @@ class _ShardReader:
             file = cleanup.enter_context(shard.open_local())
             if parquet.EXTENSION.search(shard.naming_path()):
                 reader = parquet.ParquetReader(file)
-                read = partial(_row, self._location, parquet.Cursor(reader, reader.image_column()))
+                read = partial(_row, self._location, reader.cell_cursor(reader.image_column()))
             else:
                 read = partial(_member, cleanup.enter_context(closing(shards.Shard(file))))
             weakref.finalize(self, cleanup.pop_all().close)
@@ -103,8 +103,8 @@ def _member(shard: shards.Shard, name: str) -> bytes | Path:
     return shard.read(member)
 
 
-def _row(table: str, cursor: parquet.Cursor, row: str) -> bytes | Path:
-    if not row.isdecimal() or (cell := cursor.cell(int(row))) is None:
+def _row(table: str, cursor: parquet.Cursor[parquet.Cell], row: str) -> bytes | Path:
+    if not row.isdecimal() or (cell := cursor.row(int(row))) is None:
         raise MissingImageError(shards.NO_SUCH_MEMBER)
     if isinstance(content := parquet.content_of(cell, table), ImageError):
         raise content

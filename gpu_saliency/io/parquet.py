@@ -6,10 +6,10 @@ import itertools
 import json
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Generic, NamedTuple, TypeVar
 
 from gpu_saliency.core.extras import require
 from gpu_saliency.io import storage
@@ -25,6 +25,8 @@ _BATCH_ROWS = 64
 _BUFFER_BYTES = 1 << 20
 _RECENT_ROWS = 64
 _SNIFFED_VALUES = 8
+
+Row = TypeVar("Row")
 
 
 class Cell(NamedTuple):
@@ -112,6 +114,13 @@ class ParquetReader:
     def cells(self, column: str, start: int = 0) -> Iterator[Cell]:
         return (cell for batch in self.batches([column], start) for cell in cells_in(batch, column))
 
+    def cell_cursor(self, column: str) -> "Cursor[Cell]":
+        return Cursor(self, functools.partial(self.cells, column))
+
+    def whole_rows(self, start: int = 0) -> Iterator[Any]:
+        """Yield each row as a record batch."""
+        return (batch[n : n + 1] for batch in self.batches(None, start) for n in range(len(batch)))
+
     def group_start(self, row: int) -> int:
         """Return the first row of a row's group. Reaching a row takes reading from there."""
         return self._group_starts[bisect.bisect(self._group_starts, row) - 1]
@@ -152,20 +161,20 @@ class ParquetReader:
             raise ShardError(f"the Parquet file is truncated or damaged ({cause})") from error
 
 
-class Cursor:
-    """Gives any row of one column, and is quick if the rows are asked for roughly in order."""
+class Cursor(Generic[Row]):
+    """Gives any row of a table, and is quick if the rows are asked for roughly in order."""
 
-    def __init__(self, reader: ParquetReader, column: str) -> None:
-        self._reader, self._column = reader, column
-        self._ahead, self._next_row = reader.cells(column), 0
-        self._recent = deque[Cell](maxlen=_RECENT_ROWS)  # the rows just before `_next_row`
+    def __init__(self, reader: ParquetReader, rows_from: Callable[[int], Iterator[Row]]) -> None:
+        self._reader, self._rows_from = reader, rows_from
+        self._ahead, self._next_row = rows_from(0), 0
+        self._recent = deque[Row](maxlen=_RECENT_ROWS)  # the rows just before `_next_row`
 
-    def cell(self, row: int) -> Cell | None:
+    def row(self, row: int) -> Row | None:
         if row >= self._reader.rows:
             return None
         is_behind = row < self._next_row - len(self._recent)
         if is_behind or self._next_row < self._reader.group_start(row):
-            self._ahead, self._next_row = self._reader.cells(self._column, row), row
+            self._ahead, self._next_row = self._rows_from(row), row
             self._recent.clear()
         try:
             while self._next_row <= row:

@@ -11,6 +11,7 @@ import re
 import tarfile
 import tempfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -109,6 +110,14 @@ class Shard:
                 key += f"~{repeat}"
             yield key, [Member(unpack(name), *rest) for _, _, _, name, *rest in group]
 
+    def sample(self, key: str, repeat: int = 1) -> list[Member]:
+        """Return the members of one sample. `repeat` is 2 for the one that is called "KEY~2"."""
+        seen, members = Counter[str](), []
+        for member in self._matching("key", key):
+            seen[name := safe_name(member.name)] += 1
+            members += [member] * (seen[name] == repeat)
+        return members
+
     def find(self, name: str) -> Member | None:
         """Find a member by its stored name, or else by its `safe_name`."""
         return (
@@ -143,10 +152,13 @@ class Shard:
         self._cleanup.close()
 
     def _first(self, column: str, value: str) -> Member | None:
+        return next(self._matching(column, value), None)
+
+    def _matching(self, column: str, value: str) -> Iterator[Member]:
         self._index.execute(f"CREATE INDEX IF NOT EXISTS by_{column} ON members ({column})")
-        query = f"SELECT name, offset, size, special FROM members WHERE {column} = ?"
-        row = self._index.execute(query, (pack(value),)).fetchone()
-        return Member(unpack(row[0]), *row[1:]) if row else None
+        query = f"SELECT name, offset, size, special FROM members WHERE {column} = ? ORDER BY rowid"
+        for name, *rest in self._index.execute(query, (pack(value),)):
+            yield Member(unpack(name), *rest)
 
     def _uncompressed(self, file: IO[bytes], scratch: str) -> IO[bytes]:
         head = file.read(16)

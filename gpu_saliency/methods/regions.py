@@ -70,9 +70,11 @@ class ColorRegions(Regions):
 
     @property
     def mask_rule(self) -> MaskRule:
-        return MaskRule(
-            scattered=True, highest_level=min(int(255 * self.object_threshold) + 1, 255)
-        )
+        return color_mask_rule(self.object_threshold)
+
+
+def color_mask_rule(object_threshold: float) -> MaskRule:
+    return MaskRule(scattered=True, highest_level=min(int(255 * object_threshold) + 1, 255))
 
 
 class ColorRectangles(ColorRegions):

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpu_saliency.datasets import FORMATS, read_stored
+from gpu_saliency.datasets import FORMATS
+from gpu_saliency.datasets.reader import read_stored
 from gpu_saliency.datasets.verification import StoredError
 from gpu_saliency.io import storage
 from gpu_saliency.io.images import image_stem, is_image_name

@@ -162,9 +162,7 @@ class Result(Generic[Kind]):
         """
         saliency_map, position = self._map, self._position(index)
         if self.instances is not None:
-            return self._like_input(
-                instances.union([self.instances[position]], self.sample.size[::-1])
-            )
+            return self._like_input(instances.union([self.instances[position]], self._size[::-1]))
         found = self.objects[position]
         return self._like_input(
             masks.object_mask(saliency_map, found, self._backend, self._mask_rule)
@@ -361,7 +359,7 @@ class Result(Generic[Kind]):
         source = "" if self.source is None else f"source={self.source!r}, "
         if self.error is not None:
             return f"Result({source}error={self.error!r})"
-        height, width = self.sample.pixels.shape[:2]
+        width, height = self._size
         return f"Result({source}size={width}x{height}, boxes={[o.box for o in self.objects]})"
 
     def _repr_png_(self) -> bytes | None:
@@ -400,6 +398,10 @@ class Result(Generic[Kind]):
     @cached_property
     def _host_image(self) -> Pixels:
         return arrays.to_uint8(arrays.to_host(self._input.pixels))
+
+    @property
+    def _size(self) -> tuple[int, int]:
+        return self.sample.size
 
     @property
     def _input(self) -> Sample:

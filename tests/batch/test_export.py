@@ -37,9 +37,7 @@ def annotated(path):
     """Return each image's file name, with its record and its annotations' boxes and masks."""
     coco = COCO(path)
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # pycocotools' own
-        masks = {
-            number: coco.annToMask(a) for number, a in coco.anns.items() if "segmentation" in a
-        }
+        masks = {number: coco.annToMask(a) for number, a in coco.anns.items() if a["segmentation"]}
     return {
         image["file_name"]: (image, [(a, masks.get(a["id"])) for a in coco.imgToAnns[number]])
         for number, image in coco.imgs.items()
@@ -55,9 +53,10 @@ def mixed(photos):
     return photos
 
 
-def test_coco_and_parquet_have_each_objects_own_mask(run, mixed, out, tmp_path):
+@pytest.mark.parametrize("options", [[], ["--rle"]], ids=["polygons", "run lengths"])
+def test_coco_and_parquet_have_each_objects_own_mask(run, mixed, out, tmp_path, options):
     run(mixed, "-o", out, "--save", "mask", "--method", "ensemble", status=1)
-    assert "3 images" in export(out, "-o", tmp_path / "coco.json", "--relative-to", mixed)
+    assert "3 images" in export(out, "-o", tmp_path / "coco.json", "--relative-to", mixed, *options)
     images = annotated(tmp_path / "coco.json")
     assert list(images) == ["a.jpg", "c.png", "d.png"]
     assert images["d.png"][1] == []
@@ -76,7 +75,7 @@ def test_coco_and_parquet_have_each_objects_own_mask(run, mixed, out, tmp_path):
         np.testing.assert_array_equal(pixels_of(objects[index]["mask"]), mask)
 
 
-@pytest.mark.parametrize("save", ["mask", "none"])
+@pytest.mark.parametrize("save", ["mask", "map", "none"])
 def test_coco_describes_the_full_size_images(run, photos, out, tmp_path, save):
     photos.mkdir()
     Image.fromarray(np.where(SQUARE[..., None], BOTH, np.uint8(235))).save(photos / "a.png")

@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 import gpu_saliency as gs
-from gpu_saliency.datasets import files, read_stored
+from gpu_saliency.datasets import files
+from gpu_saliency.datasets.reader import read_stored
 from tests.batch.support import encoded, files_in, make, make_parquet, make_tar, read_tar, snapshot
 
 

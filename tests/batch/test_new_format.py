@@ -69,4 +69,4 @@ def test_a_new_format_is_one_entry(run, photos, tmp_path, monkeypatch):
     export = CliRunner().invoke(app, ["export", str(photos), "-o", str(tmp_path / "coco.json")])
     assert export.exit_code == 0, export.output
     annotations = json.loads((tmp_path / "coco.json").read_text())["annotations"]
-    assert ["segmentation" in annotation for annotation in annotations] == [True, True]
+    assert [bool(annotation["segmentation"]) for annotation in annotations] == [True, True]

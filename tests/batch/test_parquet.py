@@ -8,7 +8,7 @@ import pytest
 import gpu_saliency as gs
 from benchmarks.runs import write_dataset
 from gpu_saliency.datasets import parquet as parquet_format
-from gpu_saliency.datasets import read_stored
+from gpu_saliency.datasets.reader import read_stored
 from tests.batch.support import encoded, expected_map, files_in, make, make_parquet, pixels_of
 
 pq = pytest.importorskip("pyarrow.parquet")

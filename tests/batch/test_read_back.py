@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import gpu_saliency as gs
-from gpu_saliency.datasets import FORMATS, read_stored
+from gpu_saliency.datasets import FORMATS
+from gpu_saliency.datasets.reader import read_stored
 from gpu_saliency.datasets.verification import StoredError
 from tests.batch.support import encoded, expected_map, make, make_tar, numbered, pixels_of
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import gpu_saliency as gs
-from gpu_saliency.datasets import read_stored
+from gpu_saliency.datasets.reader import read_stored
 from tests.batch.support import all_lines, encoded, make_tar, pixels_of, snapshot
 
 IMAGES = {"first_release": 4, "second_release": 6}

@@ -153,7 +153,7 @@ def test_odd_keys_and_parquet(bucket, tmp_path):
         f"run[1]/{n}" for n in ("a::b.png", "c/d.png", "e/f.png", "c/g?.png", "0.parquet")
     }
     script = (
-        "import sys, gpu_saliency as gs; from gpu_saliency.datasets import read_stored\n"
+        "import sys, gpu_saliency as gs; from gpu_saliency.datasets.reader import read_stored\n"
         "found = read_stored(sys.argv[1], gs.read_manifest(sys.argv[1]), 'map')\n"
         "print(sum(type(content) is bytes for _, content in found))"
     )

@@ -12,6 +12,7 @@ from PIL import Image
 
 from gpu_saliency.batch.export.masks import ExportedImage
 from gpu_saliency.core.extras import require
+from gpu_saliency.core.polygons import polygons
 from gpu_saliency.io.manifest.fields import Line
 
 _HEADER = {
@@ -19,6 +20,16 @@ _HEADER = {
     "licenses": [],
     "categories": [{"id": 1, "name": "salient object", "supercategory": "object"}],
 }
+
+
+def as_polygons(mask: NDArray[np.bool_], line: Line) -> dict[str, object]:
+    """Return an annotation's `segmentation` and `area`."""
+    scale = np.divide(_full_size(line), mask.shape[::-1])
+    outlines = polygons(mask)
+    if (scale != 1).any():
+        outlines = [np.round(corners * scale, 2) for corners in outlines]
+    area = round(np.count_nonzero(mask) * scale.prod())
+    return {"segmentation": [corners.ravel().tolist() for corners in outlines], "area": area}
 
 
 def as_run_lengths(mask: NDArray[np.bool_], line: Line) -> dict[str, object]:
@@ -61,12 +72,14 @@ def _annotations(image: ExportedImage) -> Iterator[dict[str, object]]:
             "bbox": [round(number, 2) for number in box],
             "area": round((found["area"] or (x1 - x0) * (y1 - y0)) * scale_x * scale_y),
             "score": found["score"],
+            "segmentation": [],
             **(mask if isinstance(mask, dict) else {}),
         }
 
 
 def _append(file: IO[bytes], number: int, item: dict[str, object]) -> None:
-    file.write(b"," * (number > 1) + b"\n" + json.dumps({"id": number} | item).encode())
+    text = json.dumps({"id": number} | item, separators=(",", ":"))
+    file.write(b"," * (number > 1) + b"\n" + text.encode())
 
 
 def _full_size(line: Line) -> tuple[int, int]:

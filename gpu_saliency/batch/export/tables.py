@@ -1,9 +1,9 @@
-"""A row for each input: as Parquet for programs, and as CSV for spreadsheets."""
+"""A row for each input: as Parquet for programs, CSV for spreadsheets, or a list for `run`."""
 
 import csv
 import io
 import itertools
-import json
+import os
 from collections.abc import Iterable
 from typing import IO, Any
 
@@ -13,28 +13,11 @@ from PIL import Image
 
 from gpu_saliency.batch.export.masks import ExportedImage
 from gpu_saliency.core.extras import require
+from gpu_saliency.datasets.query import COLUMNS, valid_text
 from gpu_saliency.io.manifest.fields import Line
 from gpu_saliency.io.spreadsheets import as_text
-from gpu_saliency.results.products import PRODUCTS
 
-_MANIFEST_COLUMNS = {
-    **dict.fromkeys(("key", "status", "error"), "string"),
-    **dict.fromkeys(("width", "height", "full_width", "full_height"), "int32"),
-    "confidence": "float64",
-}
-_CORNERS = ("x0", "y0", "x1", "y1")
-# The columns and their Arrow types. One more column, `objects`, comes last.
-_COLUMNS = {
-    "id": "int64",
-    "input": "string",
-    **_MANIFEST_COLUMNS,
-    "method": "string",
-    "object_count": "int32",
-    **dict.fromkeys(_CORNERS, "int32"),
-    "score": "float64",
-    "area": "int64",
-    **dict.fromkeys(("shard", *PRODUCTS, "crops"), "string"),
-}
+_VALUES = [column.value for name, column in COLUMNS.items() if name not in ("input", "objects")]
 _ROWS_IN_A_GROUP = 2000
 
 
@@ -48,49 +31,46 @@ def write_parquet(file: IO[bytes], images: Iterable[ExportedImage]) -> None:
     numbers = arrow.list_(arrow.float64())
     fields = {"box": arrow.list_(arrow.int32()), "center": numbers, "ellipse": numbers}
     fields |= {"score": arrow.float64(), "area": arrow.int64(), "mask": arrow.binary()}
-    schema = arrow.schema(_COLUMNS | {"objects": arrow.list_(arrow.struct(fields))})
+    types = {"id": "int64"} | {name: column.type for name, column in COLUMNS.items()}
+    schema = arrow.schema(types | {"objects": arrow.list_(arrow.struct(fields))})
 
-    def row(number: int, image: ExportedImage) -> dict[str, object]:
+    def row(number: int, image: ExportedImage) -> list[object]:
         pairs = zip(image.line["objects"], image.masks, strict=True)
-        return _row(number, image) | {"objects": [found | {"mask": mask} for found, mask in pairs]}
+        return [*_cells(number, image), [found | {"mask": mask} for found, mask in pairs]]
 
     rows = itertools.starmap(row, enumerate(images, 1))
     with parquet.ParquetWriter(file, schema) as writer:
         while group := list(itertools.islice(rows, _ROWS_IN_A_GROUP)):
-            writer.write_table(arrow.Table.from_pylist(group, schema))
+            writer.write_table(arrow.table(list(zip(*group, strict=True)), schema=schema))
 
 
 def write_csv(file: IO[bytes], images: Iterable[ExportedImage]) -> None:
     # Without the byte order mark, Excel reads UTF-8 as another encoding.
     text = io.TextIOWrapper(file, "utf-8-sig", newline="")
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow([*_COLUMNS, "objects"])
-    for number, image in enumerate(images, 1):
-        row = _row(number, image)
-        cells = (
-            as_text(cell) if isinstance(cell, str) else cell for cell in map(row.get, _COLUMNS)
-        )
-        writer.writerow([*cells, json.dumps(image.line["objects"])])
-    text.detach()
+    writer.writerow(["id", *COLUMNS])
+    try:
+        for number, image in enumerate(images, 1):
+            cells = [as_text(c) if isinstance(c, str) else c for c in _cells(number, image)]
+            writer.writerow([*cells, COLUMNS["objects"].value(image.line)])
+    finally:
+        text.detach()
 
 
-def _row(number: int, image: ExportedImage) -> dict[str, Any]:
-    line = image.line
-    crops = [name for key, name in line["outputs"].items() if key.startswith("crop")]
-    row = {
-        "id": number,
-        "input": image.name,
-        **{name: line.get(name) for name in _MANIFEST_COLUMNS},
-        "method": line["settings"]["method"],
-        "object_count": len(line["objects"]) if line["status"] == "ok" else None,
-        "shard": line["shard"] and line["shard"]["output"],
-        **{kind: line["outputs"].get(kind) for kind in PRODUCTS},
-        "crops": json.dumps(crops, ensure_ascii=False) if crops else None,
-    }
-    for best in line["objects"][:1]:
-        row |= dict(zip(_CORNERS, best["box"], strict=True), score=best["score"], area=best["area"])
-    # A file's name may hold bytes that are not valid UTF-8.
-    return {
-        name: cell.encode(errors="backslashreplace").decode() if isinstance(cell, str) else cell
-        for name, cell in row.items()
-    }
+def write_list(file: IO[bytes], images: Iterable[ExportedImage]) -> None:
+    """Write a name on each line, as `run` reads them."""
+    for image in images:
+        name = image.name
+        if "\n" in name or "\r" in name:
+            raise ValueError(
+                f"A list cannot hold {name!r}, which has a line break. Rename the file, or leave "
+                "it out with --where."
+            )
+        # `run` takes the spaces and the quotes off a line, and skips a comment.
+        needs_quotes = name != name.strip() or name[0] in "\"'#"
+        file.write(os.fsencode(f'"{name}"\n' if needs_quotes else f"{name}\n"))
+
+
+def _cells(number: int, image: ExportedImage) -> list[Any]:
+    """Return a row without its objects."""
+    return [number, valid_text(image.name), *[value(image.line) for value in _VALUES]]

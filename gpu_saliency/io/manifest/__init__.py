@@ -1,10 +1,13 @@
 """Finds and parses the manifests of a run's output folder."""
 
+import itertools
 import json
+import marshal
 import os
-from collections.abc import Iterator
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from gpu_saliency.io import storage
 from gpu_saliency.io.manifest.fields import FORMAT, VERSION, Line, input_file, shard_version
@@ -29,9 +32,12 @@ CREATE TABLE newest AS SELECT lines.rowid AS id, file, row, input, max(lines.tim
 """
 # A line about a whole shard, such as its error, counts only if the shard has no later line.
 _IN_ORDER = """
-SELECT line FROM (SELECT id FROM newest WHERE input != file OR time = last
-    ORDER BY file, row, time LIMIT -1) CROSS JOIN lines ON lines.rowid = id
+CREATE TABLE ordered (position INTEGER PRIMARY KEY, id);
+INSERT INTO ordered (id) SELECT id FROM newest WHERE input != file OR time = last
+    ORDER BY file, row, time;
+CREATE VIEW current AS SELECT position, lines.* FROM ordered CROSS JOIN lines ON lines.rowid = id;
 """
+_LINES_PER_INSERT = 256
 
 
 def read_manifest(folder: str | os.PathLike[str]) -> list[Line]:
@@ -69,20 +75,51 @@ def read_manifest(folder: str | os.PathLike[str]) -> list[Line]:
 
 def iter_manifest(folder: str | os.PathLike[str]) -> Iterator[Line]:
     """Yield the lines of `read_manifest` one by one, in memory that does not grow with them."""
+    with open_index() as index:
+        index_manifest(index, folder)
+        yield from indexed_lines(index)
+
+
+def index_manifest(
+    index: sqlite3.Connection,
+    folder: str | os.PathLike[str],
+    values: Sequence[Callable[[Line], object]] = (),
+) -> None:
+    """Store a manifest in an empty index.
+
+    The view `current` then has a row for each line that counts: its `position`, from 1, and what
+    each of `values` returns for it, as `value0`, `value1` and so on.
+    """
+    columns = ["file", "version", "input", "row", "time", "moved_from"]
+    columns += (f"value{number}" for number in range(len(values)))
+    index.execute(f"CREATE TABLE lines ({', '.join(columns)})")
+    # The lines themselves are kept apart, so that sorting does not have to read them.
+    index.execute("CREATE TABLE contents (line)")
+    rows = _rows(existing_manifest_files(folder))
+    while batch := list(itertools.islice(rows, _LINES_PER_INSERT)):
+        described = [(*row, *[value(line) for value in values]) for row, line in batch]
+        index.executemany(f"INSERT INTO lines VALUES ({', '.join('?' * len(columns))})", described)
+        contents = [(marshal.dumps(cast(Any, line)),) for _, line in batch]
+        index.executemany("INSERT INTO contents VALUES (?)", contents)
+    index.executescript(_KEEP_NEWEST + _IN_ORDER)
+
+
+def indexed_lines(index: sqlite3.Connection, where: str = "") -> Iterator[Line]:
+    """Yield the lines that count, in order. `where` is an SQL clause about their `position`."""
+    lines = f"SELECT line FROM ordered CROSS JOIN contents ON contents.rowid = ordered.id {where}"
+    return (marshal.loads(line) for (line,) in index.execute(f"{lines} ORDER BY position"))
+
+
+def existing_manifest_files(folder: str | os.PathLike[str]) -> list[str]:
     location = storage.absolute(os.fspath(folder))
     if not (files := manifest_files(location)):
         raise FileNotFoundError(
             f"{redact(location)} has no manifest. Give the output folder of gpu-saliency run."
         )
-    with open_index() as index:
-        index.execute("CREATE TABLE lines (file, version, input, row, time, moved_from, line)")
-        index.executemany("INSERT INTO lines VALUES (?, ?, ?, ?, ?, ?, ?)", _rows(files))
-        index.executescript(_KEEP_NEWEST)
-        for (text,) in index.execute(_IN_ORDER):
-            yield json.loads(text)
+    return files
 
 
-def _rows(files: list[str]) -> Iterator[tuple[object, ...]]:
+def _rows(files: list[str]) -> Iterator[tuple[tuple[object, ...], Line]]:
     previous = None
     for line in parse_lines(files):
         file, version = input_file(line), shard_version(line)
@@ -91,7 +128,7 @@ def _rows(files: list[str]) -> Iterator[tuple[object, ...]]:
         if not (is_shard_ok and previous == (file, version)):
             identity = pack(file), version, pack(line["input"]), line["row"]
             moved_from = line["moved_from"] and pack(line["moved_from"])
-            yield *identity, line["time"], moved_from, json.dumps(line)
+            yield (*identity, line["time"], moved_from), line
         previous = file, version
 
 

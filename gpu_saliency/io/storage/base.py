@@ -116,5 +116,9 @@ class StoragePath(ABC):
         """
 
     @abstractmethod
+    def remove(self) -> None:
+        """Delete a file."""
+
+    @abstractmethod
     def write_bytes(self, content: bytes, staging: str) -> None:
         """Like `draft`, but faster for a small file."""

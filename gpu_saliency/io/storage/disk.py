@@ -91,6 +91,9 @@ class DiskPath(StoragePath):
             with suppress(OSError):
                 os.unlink(partial)
 
+    def remove(self) -> None:
+        os.unlink(self.path)
+
     def write_bytes(self, content: bytes, staging: str) -> None:
         # Unbuffered, because a run on a GPU does this 10,000 times a second.
         partial, rest = _draft_name(staging), memoryview(content)

@@ -99,6 +99,10 @@ class ObjectStorePath(StoragePath):
             with suppress(OSError):  # An unpublished draft need not be flushed.
                 file.close()
 
+    def remove(self) -> None:
+        with self._filesystem() as filesystem:
+            filesystem.rm_file(self.path)
+
     def write_bytes(self, content: bytes, staging: str) -> None:
         with self._filesystem() as filesystem:
             filesystem.pipe_file(self.path, content)

@@ -45,7 +45,7 @@ class WebPath(StoragePath):
         shown = redact(self.path)
         raise OSError(f"{shown} is on a web server, which has no folders to list or write to.")
 
-    entries = size_lookup = draft = write_bytes = _refuse
+    entries = size_lookup = draft = remove = write_bytes = _refuse
 
     @contextmanager
     def _get(self) -> Iterator[Any]:

@@ -1,0 +1,169 @@
+"""Selects a run's results by an SQL condition, for `export`, `review` and `read_results`.
+
+SQLite evaluates the condition on a temporary table, so memory does not grow with the manifest.
+"""
+
+import json
+import os
+import re
+import sqlite3
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, cast
+
+from gpu_saliency.io.manifest import index_manifest, indexed_lines
+from gpu_saliency.io.manifest.fields import Line
+from gpu_saliency.io.temporary_index import open_index, pack
+from gpu_saliency.results.products import PRODUCTS
+
+
+class Column(NamedTuple):
+    type: str  # Arrow's name for it.
+    value: Callable[[Line], Any]
+
+
+def valid_text(text: str) -> str:
+    """Spell out the bytes of a file's name that are not UTF-8, which no table can hold as text."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def _text(value: Callable[[Any], str | None]) -> Column:
+    return Column("string", lambda line: (text := value(line)) and valid_text(text))
+
+
+def _field(name: str, kind: str = "string") -> Column:
+    def value(line: Any) -> Any:
+        return line[name]
+
+    return _text(value) if kind == "string" else Column(kind, value)
+
+
+def _best(kind: str, value: Callable[[Any], object]) -> Column:
+    return Column(kind, lambda line: value(line["objects"][0]) if line["objects"] else None)
+
+
+def _corner(position: int) -> Column:
+    return _best("int32", lambda found: found["box"][position])
+
+
+def _output(kind: str) -> Column:
+    return _text(lambda line: line["outputs"].get(kind))
+
+
+def _crops(line: Line) -> str | None:
+    crops = [name for key, name in line["outputs"].items() if key.startswith("crop")]
+    return json.dumps(crops, ensure_ascii=False) if crops else None
+
+
+def _object_count(line: Line) -> int | None:
+    return len(line["objects"]) if line["status"] == "ok" else None
+
+
+def _subject_share(line: Line) -> float | None:
+    areas = [found["area"] for found in line["objects"]]
+    if not (line["width"] and line["height"]) or None in areas:
+        return None
+    return min(sum(cast(list[int], areas)) / (line["width"] * line["height"]), 1.0)
+
+
+# The exported table's columns, which `id` precedes.
+COLUMNS = {
+    **{name: _field(name) for name in ("input", "key", "status", "error")},
+    **{name: _field(name, "int32") for name in ("width", "height", "full_width", "full_height")},
+    "confidence": _field("confidence", "float64"),
+    "method": _text(lambda line: line["settings"]["method"]),
+    "object_count": Column("int32", _object_count),
+    **{name: _corner(position) for position, name in enumerate(("x0", "y0", "x1", "y1"))},
+    "score": _best("float64", lambda found: found["score"]),
+    "area": _best("int64", lambda found: found["area"]),
+    "shard": _text(lambda line: line["shard"] and line["shard"]["output"]),
+    **{kind: _output(kind) for kind in PRODUCTS},
+    "crops": _text(_crops),
+    "subject_share": Column("float64", _subject_share),
+    "objects": Column("string", lambda line: json.dumps(line["objects"])),
+}
+# Every number is REAL, since SQLite would round down the quotient of integers in "width / height".
+_CREATE_RESULTS = "CREATE TABLE results (id INTEGER PRIMARY KEY, {})".format(
+    ", ".join(
+        f"`{name}` {'TEXT' if column.type == 'string' else 'REAL'}"
+        for name, column in COLUMNS.items()
+    )
+)
+_QUOTED = re.compile(r"""('[^']*')|"([^"]*)\"""")
+
+
+class Query:
+    """The results that meet a condition. SQL finds them in the view `selected`."""
+
+    def __init__(self, index: sqlite3.Connection) -> None:
+        self._index = index
+        [(self.total,)] = self.sql("SELECT count(*) FROM results")
+        [(self.count,)] = self.sql("SELECT count(*) FROM matches")
+
+    def sql(self, statement: str, *parameters: object) -> Iterator[Any]:
+        return self._index.execute(statement, parameters)
+
+    def lines(self, ids: str = "SELECT id FROM matches") -> Iterator[Line]:
+        """Yield the selected lines, or those whose ids a statement gives, in the table's order."""
+        return indexed_lines(self._index, f"WHERE position IN ({ids})")
+
+    def has_input(self, path: str) -> bool:
+        """Say whether a file is an input of the run, selected or not."""
+        return any(self.sql("SELECT 1 FROM files WHERE file = ?", pack(path)))
+
+
+@contextmanager
+def open_query(
+    folder: str | os.PathLike[str], where: str | None = None, columns: Collection[str] = ()
+) -> Iterator[Query]:
+    """Index a manifest. Only the columns that `where` reads, and these, get their values."""
+    names = sorted({*columns, *columns_read(where)})
+    with open_index() as index:
+        index_manifest(index, folder, [COLUMNS[name].value for name in names])
+        index.execute(_CREATE_RESULTS)
+        filled = ", ".join(["id", *(f"`{name}`" for name in names)])
+        values = ", ".join(["position", *(f"value{number}" for number in range(len(names)))])
+        index.execute(f"INSERT INTO results ({filled}) SELECT {values} FROM current")
+        index.execute("CREATE TABLE matches (id INTEGER PRIMARY KEY)")
+        with _as_bad_condition(where):
+            index.execute(f"INSERT INTO matches {_selection(where)}")
+        index.execute("CREATE VIEW selected AS SELECT * FROM matches JOIN results USING (id)")
+        yield Query(index)
+
+
+def columns_read(where: str | None) -> set[str]:
+    """Try a condition on an empty table, so that a wrong one is refused before any work."""
+    if not isinstance(where, str | None):
+        raise TypeError(f'where is an SQL condition, such as "confidence < 0.5", not {where!r}.')
+    names: set[str | None] = set()
+
+    def note(action: int, table: str | None, column: str | None, *_: object) -> int:
+        if action == sqlite3.SQLITE_READ:
+            names.add(column)
+        return sqlite3.SQLITE_OK
+
+    with open_index() as index, _as_bad_condition(where):
+        index.execute(_CREATE_RESULTS)
+        index.set_authorizer(note)
+        index.execute(_selection(where))
+    return {name for name in COLUMNS if name in names}
+
+
+def _selection(where: str | None) -> str:
+    # SQLite takes a misspelt "column" for text, which would silently select the wrong rows. In
+    # backticks it is always a column.
+    strict = _QUOTED.sub(lambda m: m[1] or f"`{m[2]}`", "1" if where is None else where)
+    return f"SELECT id FROM results WHERE (\n{strict}\n)"
+
+
+@contextmanager
+def _as_bad_condition(where: str | None) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.OperationalError, sqlite3.ProgrammingError) as error:
+        if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) != sqlite3.SQLITE_ERROR:
+            raise  # The fault is not the condition's. The disk may be full.
+        raise ValueError(
+            f"The condition {where!r} is wrong: {str(error).rstrip('.')}. It is SQL, with text in "
+            f"single quotes, and its columns are {', '.join(['id', *COLUMNS])}."
+        ) from None

@@ -1,0 +1,104 @@
+"""Reads what a run's manifest lines point to: their saved pictures, and their sources."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Generic, TypeVar
+
+from gpu_saliency.datasets import FORMATS
+from gpu_saliency.datasets.base import DatasetFormat, Source
+from gpu_saliency.datasets.verification import StoredError, check_input, check_output
+from gpu_saliency.io import storage
+from gpu_saliency.io.encoders import find_mark
+from gpu_saliency.io.manifest.fields import Line, format_of, input_file
+from gpu_saliency.io.marks import HEAD_BYTES
+
+Opened = TypeVar("Opened")
+
+
+class _LatestShard(Generic[Opened]):
+    """Keeps a shard open until a line of another comes, so that lines in order open each once."""
+
+    def __init__(
+        self, opener: Callable[[DatasetFormat, Line], AbstractContextManager[Opened]]
+    ) -> None:
+        self._opener, self._cleanup, self._lock = opener, ExitStack(), threading.Lock()
+        self._file: str | None = None
+        self._opened: Opened | Exception
+        weakref.finalize(self, self._cleanup.close)
+
+    @contextmanager
+    def opened(self, line: Line) -> Iterator[Opened]:
+        dataset_format = FORMATS[format_of(line)]
+        if not dataset_format.is_shard:
+            check_input(line)
+            with self._opener(dataset_format, line) as opened:
+                yield opened
+            return
+        with self._lock:
+            if input_file(line) != self._file:
+                self._file = None
+                self._cleanup.close()
+                try:
+                    check_input(line)
+                    self._opened = self._cleanup.enter_context(self._opener(dataset_format, line))
+                except (OSError, ValueError) as error:  # Each of the shard's lines reports it.
+                    self._opened = error
+                self._file = input_file(line)
+            if isinstance(self._opened, Exception):
+                raise self._opened.with_traceback(None)
+            yield self._opened
+
+
+class RunReader:
+    """Takes any lines of one run, from any thread. What is missing or stale is a `StoredError`."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.root = root = storage.absolute(os.fspath(folder))
+        self._pictures = _LatestShard(lambda kind, line: kind.open_pictures(root, line))
+        self._sources = _LatestShard(lambda kind, line: kind.open_sources(root, line))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return RunReader, (self.root,)
+
+    def picture(self, line: Line, kind: str) -> bytes | StoredError:
+        if line["status"] != "ok":
+            return StoredError(f"it failed in the run ({line['error']})")
+        if not (name := line["outputs"].get(kind)):
+            return StoredError(f"the run saved no {kind}")
+        try:
+            with self._pictures.opened(line) as fetch:
+                content = fetch(name, line["row"] or 0) or b""
+            mark = find_mark(content[:HEAD_BYTES])
+            check_output(name, (len(content), mark), (line["output_sizes"][kind], line["mark"]))
+        except (OSError, ValueError) as error:
+            return _as_stored_error(error, line["shard"]["output"] if line["shard"] else name)
+        return content
+
+    def source(self, line: Line) -> Source | StoredError:
+        try:
+            with self._sources.opened(line) as fetch:
+                return fetch(line)
+        except (OSError, ValueError) as error:
+            return _as_stored_error(error, "its source")
+
+
+def _as_stored_error(error: Exception, file: str | None) -> StoredError:
+    is_explained = isinstance(error, StoredError)
+    return StoredError(
+        str(error) if is_explained else f"{file} cannot be read: {storage.cause(error)}"
+    )
+
+
+def read_stored(
+    folder: str | os.PathLike[str], lines: Iterable[Line], kind: str
+) -> Iterator[tuple[Line, bytes | StoredError]]:
+    """Yield each line with its saved picture of one kind, encoded, or with why there is none."""
+    reader = RunReader(folder)
+    return storage.map_paths(
+        lambda line: (line, reader.picture(line, kind)),
+        lines,
+        lambda line: "" if line["shard"] else reader.root,  # A shard is read in order.
+    )
