@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 import gpu_saliency as gs
 from benchmarks.accuracy import Dataset, open_dataset
@@ -22,6 +23,31 @@ def drawn_scenes(mask: Masker, seeds: int) -> Iterator[Row]:
         scores = [iou(mask(image), truth) for image, truth in pairs]
         name = subject.__name__.replace("_", " ")
         yield {"Scene": name, "Mean IoU": f"{np.mean(scores):.3f}", "Least": f"{min(scores):.3f}"}
+
+
+def on_a_table(
+    image: Pixels, truth: Mask, random: np.random.Generator
+) -> tuple[Pixels, Mask, Mask]:
+    """Stand a subject before a wall and a table's edge. Return the scene and both masks."""
+    [box] = ndimage.find_objects(truth.astype(int))
+    margins = [(margin, margin) for margin in random.integers((20, 25), (90, 140))]
+    subject, truth = np.pad(image[box], [*margins, (0, 0)]), np.pad(truth[box], margins)
+    y, x = np.indices(truth.shape)
+    table = y > random.uniform(0.55, 0.8) * len(y) + random.uniform(-0.06, 0.06) * (x - x.mean())
+    room = np.where(table, 170, 225).astype(np.uint8)
+    return np.where(truth[..., None], subject[..., :3], room[..., None]), truth, table & ~truth
+
+
+def tables(mask: Masker, dataset: Dataset) -> Row:
+    random, scores, taken = np.random.default_rng(0), [], 0
+    for images, truths in dataset.chunks():
+        for image, truth in zip(images, truths, strict=True):
+            if truth.any():
+                room, subject, table = on_a_table(image, truth, random)
+                found = mask(room)
+                scores.append(iou(found, subject))
+                taken += found[table].mean() > 0.5
+    return {"IoU on a table": f"{np.mean(scores):.3f}", "Takes the table": taken}
 
 
 def photos(mask: Masker, dataset: Dataset) -> Row:
@@ -60,7 +86,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.seeds > 0:
         print(markdown(list(drawn_scenes(mask, options.seeds))), end="\n\n", flush=True)
     if options.folders:
-        print(markdown([photos(mask, open_dataset(root)) for root in options.folders]))
+        datasets = map(open_dataset, options.folders)
+        print(markdown([photos(mask, dataset) | tables(mask, dataset) for dataset in datasets]))
     return 0
 
 

@@ -57,16 +57,18 @@ INNER_SHARE = 10  # per cent, farther in, where only JPEG's ringing must be kept
 # horizon has at least 2.83 at any tilt, and a portrait up to about 2.2. The other grows with the
 # share of the outline that is faint, as a cloud's is.
 SIDE_UNITS = 16_000  # A side's length in fixed point. The sum of all four fits 16 bits.
-# A table with a product on it is one component, whose connectivity can be as low as a portrait's.
-# Unlike shoulders, the table's edge is straight. So count the component's cells on the border, and
-# on the rectangular ring that lies d cells further in. If a straight edge runs between two opposite
-# sides, the second count is lower by 4 d at any tilt, and the component's openness is raised.
-RING_DIVISOR = 8  # d is the shorter side over this.
-STRAIGHT_OPENNESS = 22  # The raise if the difference misses 4 d by one cell. It doubles if exact.
 LEAST_CONTRAST = 10  # An outline is faint below this contrast, or a higher one on a noisy image.
 FAINT_OPENNESS = 700  # An all-faint outline has this openness, so about a third makes scenery.
 SUBJECT_OPENNESS = 220  # Up to this openness, a component is subject.
 SCENERY_OPENNESS = 240  # From this openness, a component is scenery.
+
+# A table with a product on it is one component, whose connectivity can be as low as a portrait's.
+# So a component under a horizon is scenery, whatever its openness. A horizon is an outline that
+# keeps to the chord between its two ends, on opposite sides, wherever nothing hides it. Sloping
+# shoulders drift away from their chord instead. Each line of cells across the chord has a vote:
+ON_CHORD = 3  # +1 if the outline is within this many quarters of a cell of the chord;
+NEAR_CHORD, DRIFT_VOTE = 8, -2  # else this vote, within this many; else 0, as behind a product.
+HORIZON_DIVISOR = 16  # The votes of a horizon reach the number of lines divided by this.
 
 ALL_SUBJECT, ALL_BACKGROUND = 0, 255  # thresholds that give all of a cell's pixels one class
 

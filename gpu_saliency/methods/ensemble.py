@@ -79,7 +79,7 @@ class Ensemble(SuperpixelMethod):
     (400, 600)
     """
 
-    revision = 3
+    revision = 4
 
     compactness: float = within(20.0, 1, 100)
     slic_iterations: int = within(4, 1, 100)

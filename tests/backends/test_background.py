@@ -148,13 +148,22 @@ def test_backends_agree_on_crowded_and_unevenly_lit_pictures(other_backend):
 
 
 def test_backends_agree_while_land_turns_into_a_subject(other_backend):
-    images = [plain(250, 90, 64) for _ in range(12)]
+    images, (y, x) = [plain(250, 90, 64) for _ in range(12)], np.indices((64, 90))
     for step, image in enumerate(images):
-        image[48:] = image[12:, 40 - 3 * step : 41 + 3 * step] = 90
+        image[y > 40 + abs(x - 45) / 5] = image[12:, 40 - 3 * step : 41 + 3 * step] = 90
     trust = compare(other_backend, images)
     assert (trust[0], trust[-1]) == (0, 255)
     assert (np.diff(trust) >= 0).all()
     assert ((trust > 0) & (trust < 255)).any()
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_backends_agree_while_a_horizon_bends_into_shoulders(other_backend, turns):
+    images, (y, x) = [plain(250, 70, 40) for _ in range(6)], np.indices((40, 70))
+    for rise, image in enumerate(images):
+        image[y > 34 - x / 20 - rise * (1 - abs(x / 35 - 1))] = image[5:, 15:55] = 90
+    trust = compare(other_backend, [np.rot90(image, turns) for image in images])
+    assert (trust[0], trust[-1]) == (0, 255)
 
 
 @given(st.integers(2, 12), st.integers(0, 4))

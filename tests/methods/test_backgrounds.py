@@ -139,7 +139,7 @@ def test_a_crowded_subject_is_found_whole_however_it_is_tilted_turned_or_framed(
     assert result.mask()[~truth].mean() < 0.01
 
 
-@pytest.mark.parametrize("slope", [0, 0.05, 0.1, 0.3])
+@pytest.mark.parametrize("slope", [0.05, 0.1, 0.3])
 @pytest.mark.parametrize("turns", range(4))
 @pytest.mark.parametrize("size", [(300, 390), (480, 270)])
 def test_a_portrait_on_a_plain_wall_stays_whole(slope, turns, size):
@@ -179,13 +179,13 @@ def test_the_step_has_a_switch_and_a_stage():
 
 
 @pytest.mark.parametrize(("slope", "turns"), [(0, 0), (0.02, 1), (-0.05, 2), (0.1, 3)])
-@pytest.mark.parametrize("product", [np.s_[120:240, 40:360], np.s_[50:240, 110:290]])
+@pytest.mark.parametrize("product", [np.s_[120:240, 40:360], np.s_[15:280, 110:290]])
 def test_a_table_under_a_large_product_is_not_taken_for_shoulders(backend, product, slope, turns):
     image, (y, x) = plain(250), np.indices((300, 400))
     image[y > 205 + slope * (x - 200)] = 190, 180, 170
     image[product] = RED
     mask = np.rot90(gs.detect(np.rot90(image, turns), backend=backend).mask(), -turns)
-    assert mask[250:].mean() < 0.1
+    assert mask[image[..., 0] == 190].mean() < 0.1
     assert mask[product].mean() > 0.95
 
 

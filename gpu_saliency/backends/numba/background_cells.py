@@ -8,6 +8,7 @@ import numpy as np
 from gpu_saliency.backends import background as rules
 from gpu_saliency.backends.numba.compiler import inlined, kernel, rows_of
 from gpu_saliency.backends.numba.lanes import greater, keep_scalar, lesser
+from gpu_saliency.backends.numpy.background import corners_under_horizons
 from gpu_saliency.backends.numpy.background_fit import Grid, Surface, inset_of
 from gpu_saliency.core.arrays import Array
 
@@ -59,7 +60,8 @@ def judge(grid: Grid, surface: Surface, cells: Array, scenery: Array) -> int:
     least = surface.least_threshold, surface.clear_contrast
     _set_thresholds(np.flatnonzero(near & ~interior), *planes, least, cells)
     scenery[:] = 255
-    return 255 - _judge_components(flags.reshape(-1), members, scenery)
+    under_horizons = np.array(corners_under_horizons(interior), np.intp)
+    return 255 - _judge_components(flags.reshape(-1), under_horizons, members, scenery)
 
 
 def _any_near(plane: Array, reach: int, corners: bool = True) -> Array:
@@ -229,28 +231,28 @@ def _count_votes(flags: Array, votes: Array, pitch: int, members: Array) -> None
 
 
 @kernel
-def _judge_components(flags: Array, members: Array, scenery: Array) -> int:
-    """Write each component's scenery, and return the least."""
+def _judge_components(flags: Array, passed_over: Array, members: Array, scenery: Array) -> int:
+    """Write the scenery of each component but those at some cells, and return the least."""
     (rows, columns), least = scenery.shape, 255
     pitch, low, high = columns + 2 * _PAD, rules.SUBJECT_OPENNESS, rules.SCENERY_OPENNESS
     cell_height, cell_width = rules.SIDE_UNITS // rows, rules.SIDE_UNITS // columns
-    ring = lesser(rows, columns) // rules.RING_DIVISOR
+    for place in passed_over:
+        seed = (place // columns + _PAD) * pitch + place % columns + _PAD
+        if flags[seed] & _UNVISITED:
+            _flood(flags, seed, pitch, members)
     for seed in range(len(flags)):
         if flags[seed] & _UNVISITED:
             component = members[: _flood(flags, seed, pitch, members)]
-            along_border = narrowing = outline = faint = 0
+            along_border = outline = faint = 0
             for cell in component:
                 y, x = _place_of(cell, pitch)
                 along_border += (not 0 < y < rows - 1) * cell_width
                 along_border += (not 0 < x < columns - 1) * cell_height
-                depth = lesser(lesser(y, rows - 1 - y), lesser(x, columns - 1 - x))
-                narrowing += int(depth == 0) - int(depth == ring)
                 outline += flags[np.uintp(cell)] & _BACKGROUND > 0
                 faint += flags[np.uintp(cell)] & _FAINT > 0
             faintness = rules.FAINT_OPENNESS * faint // greater(outline, 1)
             per_cent = 100 * along_border // rules.SIDE_UNITS
             connectivity = np.intp(np.sqrt(per_cent**2 * scenery.size // len(component)))
-            connectivity += rules.STRAIGHT_OPENNESS * greater(2 - abs(narrowing - 4 * ring), 0)
             rating = 255 * (greater(connectivity, faintness) - low) // (high - low)
             rating = lesser(greater(rating, 0), 255)
             least = lesser(least, rating)

@@ -43,7 +43,10 @@ def _classify(grid: Grid, surface: Surface, cells: Array, scenery: Array) -> int
     )
     is_outline = is_background & ~is_interior
     is_faint = is_outline & (contrasts < surface.clear_contrast)
-    scenery[:] = _scenery(ndimage.label(~is_interior)[0], is_outline, is_faint)
+    labels, _ = ndimage.label(~is_interior)
+    ratings = _rate_components(labels, is_outline, is_faint)
+    ratings[labels.take(corners_under_horizons(is_interior))] = 255
+    scenery[:] = ratings[labels]
     return 255 - int(scenery.min())
 
 
@@ -144,30 +147,46 @@ def _outline_cells(
     return np.column_stack([background, threshold]), strongest
 
 
-def _scenery(labels: Array, is_outline: Array, is_faint: Array) -> Array:
+def corners_under_horizons(is_background: Array) -> list[int]:
+    """Return the flat indices of the two corners under each horizon, whichever way is up."""
+    rows, columns = is_background.shape
+    corners: list[int] = []
+    clockwise = 0, columns - 1, rows * columns - 1, (rows - 1) * columns
+    for turns in range(4):
+        ends = clockwise[turns], clockwise[(turns + 1) % 4]
+        if not any(is_background.flat[end] for end in ends):
+            heights = np.rot90(is_background, turns).argmax(axis=0)
+            corners += ends if _is_horizon(heights) else ()
+    return corners
+
+
+def _is_horizon(heights: Array) -> bool:
+    """Take each line's distance from one side to the background, or 0 if it has none."""
+    first, last, span = heights[0], heights[-1], len(heights) - 1
+    misses = 4 * abs((heights - first) * span - (last - first) * np.arange(span + 1))
+    drifts = rules.DRIFT_VOTE * (misses <= rules.NEAR_CHORD * span)
+    votes = np.where(misses <= rules.ON_CHORD * span, 1, drifts).sum()
+    return bool(first and last and votes * rules.HORIZON_DIVISOR >= len(heights))
+
+
+def _rate_components(labels: Array, is_outline: Array, is_faint: Array) -> Array:
     """Rate each component from 0 (subject) to 255 by the openness of backends/background.py."""
     areas = np.bincount(labels.ravel())
-    depth = min(labels.shape) // rules.RING_DIVISOR
 
     def count(cells: Array) -> Array:
         return np.bincount(cells.ravel(), minlength=len(areas))
-
-    def on_ring(depth: int) -> Array:
-        inside = labels[depth : len(labels) - depth, depth : labels.shape[1] - depth]
-        return count(inside[[0, -1]]) + count(inside[1:-1, [0, -1]])
 
     cell_height, cell_width = (rules.SIDE_UNITS // side for side in labels.shape)
     along_border = count(labels[[0, -1]]) * cell_width + count(labels[:, [0, -1]]) * cell_height
     per_cent = 100 * along_border // rules.SIDE_UNITS
     connectivity = np.sqrt(per_cent**2 * labels.size // np.maximum(areas, 1)).astype(int)
-    straightness = np.maximum(2 - abs(on_ring(0) - on_ring(depth) - 4 * depth), 0)
     outline, faint = count(labels[is_outline]), count(labels[is_faint])
     faintness = rules.FAINT_OPENNESS * faint // np.maximum(outline, 1)
-    openness = np.maximum(connectivity + rules.STRAIGHT_OPENNESS * straightness, faintness)
+    openness = np.maximum(connectivity, faintness)
     low, high = rules.SUBJECT_OPENNESS, rules.SCENERY_OPENNESS
     scenery = np.clip(255 * (openness - low) // (high - low), 0, 255)
     scenery[0] = 255  # Label 0 is the background, which must not count as a subject.
-    return scenery[labels]
+    return scenery
 
 
 def paint_background(batch: Batch, background: Background, maps: Array) -> None:

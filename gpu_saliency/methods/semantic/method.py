@@ -53,7 +53,7 @@ class Semantic(SuperpixelMethod):
     (300, 451)
     """
 
-    revision = 2
+    revision = 3
     has_network = True
 
     model: str = weights.DEFAULT_MODEL
