@@ -4,6 +4,7 @@ SQLite evaluates the condition on a temporary table, so memory does not grow wit
 """
 
 import json
+import operator
 import os
 import re
 import sqlite3
@@ -19,7 +20,10 @@ from gpu_saliency.results.products import PRODUCTS
 
 class Column(NamedTuple):
     type: str  # Arrow's name for it.
-    value: Callable[[Line], Any]
+    value: Callable[[Any], Any]  # It takes a `Line`.
+
+    def for_sql(self, line: Line) -> object:
+        return valid_text(value) if isinstance(value := self.value(line), str) else value
 
 
 def valid_text(text: str) -> str:
@@ -27,27 +31,22 @@ def valid_text(text: str) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def _text(value: Callable[[Any], str | None]) -> Column:
-    return Column("string", lambda line: (text := value(line)) and valid_text(text))
+def _fields(kind: str, *names: str) -> dict[str, Column]:
+    return {name: Column(kind, operator.itemgetter(name)) for name in names}
 
 
-def _field(name: str, kind: str = "string") -> Column:
-    def value(line: Any) -> Any:
-        return line[name]
-
-    return _text(value) if kind == "string" else Column(kind, value)
+def _best(kind: str, name: str) -> Column:
+    return Column(kind, lambda line: line["objects"][0][name] if line["objects"] else None)
 
 
-def _best(kind: str, value: Callable[[Any], object]) -> Column:
-    return Column(kind, lambda line: value(line["objects"][0]) if line["objects"] else None)
-
-
-def _corner(position: int) -> Column:
-    return _best("int32", lambda found: found["box"][position])
+def _corner(index: int) -> Column:
+    return Column(
+        "int32", lambda line: found[0]["box"][index] if (found := line["objects"]) else None
+    )
 
 
 def _output(kind: str) -> Column:
-    return _text(lambda line: line["outputs"].get(kind))
+    return Column("string", lambda line: line["outputs"].get(kind))
 
 
 def _crops(line: Line) -> str | None:
@@ -68,17 +67,17 @@ def _subject_share(line: Line) -> float | None:
 
 # The exported table's columns, which `id` precedes.
 COLUMNS = {
-    **{name: _field(name) for name in ("input", "key", "status", "error")},
-    **{name: _field(name, "int32") for name in ("width", "height", "full_width", "full_height")},
-    "confidence": _field("confidence", "float64"),
-    "method": _text(lambda line: line["settings"]["method"]),
+    **_fields("string", "input", "key", "status", "error"),
+    **_fields("int32", "width", "height", "full_width", "full_height"),
+    **_fields("float64", "confidence"),
+    "method": Column("string", lambda line: line["settings"]["method"]),
     "object_count": Column("int32", _object_count),
-    **{name: _corner(position) for position, name in enumerate(("x0", "y0", "x1", "y1"))},
-    "score": _best("float64", lambda found: found["score"]),
-    "area": _best("int64", lambda found: found["area"]),
-    "shard": _text(lambda line: line["shard"] and line["shard"]["output"]),
+    **{name: _corner(index) for index, name in enumerate(("x0", "y0", "x1", "y1"))},
+    "score": _best("float64", "score"),
+    "area": _best("int64", "area"),
+    "shard": Column("string", lambda line: line["shard"] and line["shard"]["output"]),
     **{kind: _output(kind) for kind in PRODUCTS},
-    "crops": _text(_crops),
+    "crops": Column("string", _crops),
     "subject_share": Column("float64", _subject_share),
     "objects": Column("string", lambda line: json.dumps(line["objects"])),
 }
@@ -119,7 +118,7 @@ def open_query(
     """Index a manifest. Only the columns that `where` reads, and these, get their values."""
     names = sorted({*columns, *columns_read(where)})
     with open_index() as index:
-        index_manifest(index, folder, [COLUMNS[name].value for name in names])
+        index_manifest(index, folder, [COLUMNS[name].for_sql for name in names])
         index.execute(_CREATE_RESULTS)
         filled = ", ".join(["id", *(f"`{name}`" for name in names)])
         values = ", ".join(["position", *(f"value{number}" for number in range(len(names)))])

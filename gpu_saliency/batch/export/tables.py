@@ -41,12 +41,16 @@ def write_parquet(file: IO[bytes], images: Iterable[ExportedImage]) -> None:
     rows = itertools.starmap(row, enumerate(images, 1))
     with parquet.ParquetWriter(file, schema) as writer:
         while group := list(itertools.islice(rows, _ROWS_IN_A_GROUP)):
-            writer.write_table(arrow.table(list(zip(*group, strict=True)), schema=schema))
+            columns = [
+                [cell and valid_text(cell) for cell in cells] if kind == arrow.string() else cells
+                for kind, cells in zip(schema.types, zip(*group, strict=True), strict=True)
+            ]
+            writer.write_table(arrow.table(columns, schema=schema))
 
 
 def write_csv(file: IO[bytes], images: Iterable[ExportedImage]) -> None:
     # Without the byte order mark, Excel reads UTF-8 as another encoding.
-    text = io.TextIOWrapper(file, "utf-8-sig", newline="")
+    text = io.TextIOWrapper(file, "utf-8-sig", "backslashreplace", newline="")
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(["id", *COLUMNS])
     try:
@@ -73,4 +77,4 @@ def write_list(file: IO[bytes], images: Iterable[ExportedImage]) -> None:
 
 def _cells(number: int, image: ExportedImage) -> list[Any]:
     """Return a row without its objects."""
-    return [number, valid_text(image.name), *[value(image.line) for value in _VALUES]]
+    return [number, image.name, *[value(image.line) for value in _VALUES]]

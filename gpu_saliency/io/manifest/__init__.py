@@ -1,5 +1,6 @@
 """Finds and parses the manifests of a run's output folder."""
 
+import functools
 import itertools
 import json
 import marshal
@@ -38,6 +39,7 @@ INSERT INTO ordered (id) SELECT id FROM newest WHERE input != file OR time = las
 CREATE VIEW current AS SELECT position, lines.* FROM ordered CROSS JOIN lines ON lines.rowid = id;
 """
 _LINES_PER_INSERT = 256
+_decode = json.JSONDecoder().decode
 
 
 def read_manifest(folder: str | os.PathLike[str]) -> list[Line]:
@@ -156,11 +158,25 @@ def parse_lines(files: list[str]) -> Iterator[Line]:
         with suppress(FileNotFoundError), storage.at(path).open_local() as file:
             for text in file:
                 try:
-                    line = json.loads(text)
+                    line = _parse(text)
                 except ValueError:
                     continue
                 if isinstance(line, dict) and line.get("format") == FORMAT:
                     yield _checked(line, upgrader)
+
+
+def _parse(text: bytes) -> Any:
+    """Nearly half of a line is the run's settings, which are parsed once and then shared."""
+    start, key, rest = text.partition(b',"settings":')
+    try:
+        return _decode(start.decode() + "}") | _parse_repeated(key[1:] + rest)
+    except ValueError:
+        return json.loads(text)
+
+
+@functools.lru_cache(1)
+def _parse_repeated(fields: bytes) -> Any:
+    return json.loads(b"{" + fields)
 
 
 def _checked(line: Any, upgrader: LineUpgrader) -> Line:
