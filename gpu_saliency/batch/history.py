@@ -3,6 +3,7 @@
 import pickle
 import sqlite3
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from gpu_saliency.io.manifest import parse_lines
 from gpu_saliency.io.manifest.fields import (
@@ -10,6 +11,7 @@ from gpu_saliency.io.manifest.fields import (
     SettingsFields,
     format_of,
     input_file,
+    member_of,
     settings_digest_of,
     shard_version,
 )
@@ -18,8 +20,16 @@ from gpu_saliency.io.temporary_index import pack, unpack
 # The fields that planning needs. Storing whole lines would make a rerun slower.
 _KEPT_FIELDS = (
     "input", "status", "name", "mark", "list", "list_line", "input_size", "input_stamp",
-    "input_checksum", "input_checksum_bytes", "output_sizes", "cutout", "shard",
+    "input_checksum", "input_checksum_bytes", "output_sizes", "cutout", "shard", "finished",
+    "max_pixels", "linked_files",
 )  # fmt: skip
+
+
+class Attempt(NamedTuple):
+    """What the lines of one attempt at an input add up to."""
+
+    results: int  # The number of images that have one.
+    failures: list[tuple[str, str]]  # Each failed image's member and error.
 
 
 class History:
@@ -31,11 +41,11 @@ class History:
         self.newest_time = 0.0
         self.settings: dict[str, SettingsFields] = {}  # All that were used, by their digests.
         index.execute(
-            "CREATE TABLE history (path BLOB PRIMARY KEY, time, format, name, images, line)"
+            "CREATE TABLE history (path BLOB PRIMARY KEY, time, format, name, attempt, line)"
         )
         index.executemany(
             "INSERT INTO history VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (path) DO UPDATE SET "
-            "time = ?2, format = ?3, name = ?4, images = ?5, line = ?6 WHERE ?2 >= time",
+            "time = ?2, format = ?3, name = ?4, attempt = ?5, line = ?6 WHERE ?2 >= time",
             self._rows(parse_lines(manifest_files)),
         )
         index.execute("CREATE INDEX by_name ON history (name, format, time)")
@@ -55,12 +65,13 @@ class History:
         """Return the line of the input whose outputs have this name."""
         return self._line_where("name = ? AND format = ?", pack(name), format_name)
 
-    def image_count(self, line: Line) -> int:
-        """Return how many images of a finished input have results."""
+    def attempt_of(self, line: Line) -> Attempt:
+        """Return the attempt that a finished input's line ends."""
         if not line["shard"]:
-            return 1
-        query = "SELECT images FROM history WHERE path = ?"
-        return int(self._index.execute(query, (pack(input_file(line)),)).fetchone()[0])
+            return Attempt(1, [])
+        query = "SELECT attempt FROM history WHERE path = ?"
+        [pickled] = self._index.execute(query, (pack(input_file(line)),)).fetchone()
+        return Attempt(*pickle.loads(pickled))
 
     def names(self) -> Iterator[tuple[str, str]]:
         """Yield every recorded name, with its format."""
@@ -72,33 +83,36 @@ class History:
         return pickle.loads(row[0]) if row else None
 
     def _rows(self, lines: Iterable[Line]) -> Iterator[tuple[object, ...]]:
-        for line, images in _last_lines(lines):
+        for line, attempt in _last_lines(lines):
             self.settings[settings_digest_of(line)] = line["settings"]
             self.newest_time = max(self.newest_time, line["time"])
             name = line["name"] and pack(line["name"])
             pickled = pickle.dumps({field: line.get(field) for field in _KEPT_FIELDS})
-            yield pack(input_file(line)), line["time"], format_of(line), name, images, pickled
+            totals = line["shard"] and pickle.dumps(tuple(attempt))
+            yield pack(input_file(line)), line["time"], format_of(line), name, totals, pickled
 
 
-def _last_lines(lines: Iterable[Line]) -> Iterator[tuple[Line, int]]:
-    """Yield the last line of each attempt at an input, with the number of its images' results."""
+def _last_lines(lines: Iterable[Line]) -> Iterator[tuple[Line, Attempt]]:
+    """Yield the last line of each attempt at an input, with the attempt."""
     first = last = None
-    images = 0
+    results, failures = 0, list[tuple[str, str]]()
     for line in lines:
         if first and last and not _is_same_attempt(first, last, line):
-            yield last, images
-            first, images = None, 0
+            yield last, Attempt(results, failures)
+            first, results, failures = None, 0, []
         first, last = first or line, line
-        images += line["width"] is not None
+        results += line["width"] is not None
+        if line["error"] is not None:
+            failures.append((member_of(line), line["error"]))
     if last:
-        yield last, images
+        yield last, Attempt(results, failures)
 
 
 def _is_same_attempt(first: Line, last: Line, line: Line) -> bool:
     """Say whether ``line`` goes on with the shard whose lines so far are ``first`` to ``last``."""
     if not (line["shard"] and last["shard"]):
         return False
-    has_ended = last["shard"]["complete"] or last["input"] == input_file(last)
+    has_ended = last["finished"] or last["input"] == input_file(last)
     starts_again = (line["input"], line["row"]) == (first["input"], first["row"])
     this_shard, last_shard = ((input_file(one), shard_version(one)) for one in (line, last))
     return this_shard == last_shard and not (has_ended or starts_again)

@@ -116,8 +116,9 @@ class Moves:
                     return None
                 old = checksum(old_file.blocks())
             if checksum(storage.at(location).blocks()) == old:
-                dataset_format, settings = FORMATS[job.input.format], self._config.settings
-                return old if dataset_format.is_self_contained(location, settings) else None
+                dataset_format, column = FORMATS[job.input.format], self._config.settings.column
+                # The checksum does not cover the files that a table points to.
+                return None if dataset_format.linked_files(location, column) else old
         return None
 
 

@@ -137,6 +137,7 @@ class Pipeline:
                 outcomes.append(outcome)
                 report.images += 1
                 report.failed += outcome.error is not None
+                report.has_transient_failure |= bool(outcome.error and not outcome.is_lasting)
                 if self.collect and len(outcomes) > self.chunk_size:
                     self.collect(outcomes, image.progress)
                     outcomes = []

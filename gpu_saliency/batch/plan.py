@@ -2,7 +2,7 @@
 
 import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gpu_saliency.batch.history import History
@@ -14,7 +14,7 @@ from gpu_saliency.batch.summary import RunSummary
 from gpu_saliency.datasets import FORMATS
 from gpu_saliency.datasets.jobs import SOURCE, Job
 from gpu_saliency.io import storage
-from gpu_saliency.io.manifest.fields import Line, is_file_error, is_finished, stamp_of
+from gpu_saliency.io.manifest.fields import Line, is_file_error, stamp_of
 from gpu_saliency.io.temporary_index import pack
 from gpu_saliency.results.products import Cutout
 
@@ -28,6 +28,7 @@ class Planner:
     outputs: ExistingOutputs
     summary: RunSummary
     cutout: Cutout
+    on_failure: Callable[[str, str], None]
 
     def jobs(self, kinds: tuple[str, ...], part: int, parts: int) -> Iterator[Job]:
         """Yield the jobs of one part of the work, as the listing finds their inputs."""
@@ -78,7 +79,7 @@ class Planner:
         """Look at the input file itself. For remote inputs, this runs on many threads."""
         if not (source := job.input).stamp:
             file = storage.at(source.location)
-            recorded = stamp_of(line) if line and is_finished(line) else None
+            recorded = stamp_of(line) if line and line["finished"] else None
             stamp = file.stamp() if candidates else file.refresh_stamp(recorded)
             job = job._replace(input=source._replace(stamp=stamp))
         return (candidates and self.moves.take_over(job, candidates)) or (job, line)
@@ -93,7 +94,10 @@ class Planner:
         return self.outputs.start(job, line, old_path)
 
     def _skip(self, job: Job, line: Line) -> None:
-        images = self.history.image_count(line)
+        images, failures = self.history.attempt_of(line)
+        for member, error in failures:
+            self.summary.failed_before += 1
+            self.on_failure(f"{job.input.path}::{member}", error)
         self.summary.already_done += images
         self.summary.older += images * self.outputs.has_different_settings(line)
         self.summary.moved += bool(job.moved_from)

@@ -65,11 +65,13 @@ class Recorder:
     def _line(self, report: Report, name: str, outcome: Outcome, *, is_last: bool) -> str:
         job, source = report.job, report.job.input
         is_all_ok = not (report.error or report.failed)
+        is_shard = FORMATS[source.format].is_shard
+        # A loose file's failure costs little to try again, and a shard's costs all its images.
+        is_final = is_all_ok or (is_shard and not (report.error or report.has_transient_failure))
         # An input that has failed does not keep a name under which it never wrote anything.
-        owns_name = job.owns_name or is_all_ok or report.shard_file is not None
+        owns_name = job.owns_name or is_final or report.shard_file is not None
         size, version = report.download_stamp or source.stamp or (None, None)
         crc32, checksum_bytes = report.checksum or (None, None)
-        is_shard = FORMATS[source.format].is_shard
         line = {
             "format": FORMAT,
             "version": VERSION,
@@ -89,7 +91,10 @@ class Recorder:
             "input_stamp": version,
             "input_checksum": crc32,
             "input_checksum_bytes": checksum_bytes,
+            "linked_files": report.linked_files,
             "output_sizes": outcome.output_sizes,
+            "max_pixels": self._config.max_pixels,
+            "finished": is_final and is_last,
             "shard": _shard_fields(report, is_all_ok and is_last) if is_shard else None,
         }
         return _encode(line)[:-1] + self._ending

@@ -12,7 +12,7 @@ from gpu_saliency.backends import get_backend
 from gpu_saliency.core.samples import Sample
 from gpu_saliency.datasets.jobs import SOURCE, Content, Job, Outcome, RunConfig
 from gpu_saliency.engine.loading import ReadOptions, batches, load
-from gpu_saliency.io.images import ImageError
+from gpu_saliency.io.formats import ImageError, TransientImageError
 from gpu_saliency.io.manifest.fields import ObjectFields
 from gpu_saliency.results import products
 from gpu_saliency.results.result import Result, results_of
@@ -79,7 +79,8 @@ def _read_options(
 
 def _outcome(result: Result, job: Job, mark: str) -> Outcome:
     if result.error:
-        return Outcome(str(result.error))
+        is_transient = isinstance(result.error, TransientImageError)
+        return Outcome(str(result.error), isinstance(result.error, ImageError) and not is_transient)
     try:
         pictures = {
             kind: products.encode(kind, result, mark, job.cutout)
@@ -89,4 +90,10 @@ def _outcome(result: Result, job: Job, mark: str) -> Outcome:
         return Outcome(f"cannot make its pictures: {str(error) or 'out of memory'}")
     height, width, _ = result.sample.pixels.shape
     objects = tuple(cast(ObjectFields, vars(found)) for found in result.objects)
-    return Outcome(None, (width, height), result.full_size, result.confidence, objects, pictures)
+    return Outcome(
+        size=(width, height),
+        full_size=result.full_size,
+        confidence=result.confidence,
+        objects=objects,
+        pictures=pictures,
+    )

@@ -12,7 +12,6 @@ from gpu_saliency.io.digests import digest
 from gpu_saliency.io.manifest import is_manifest_name
 from gpu_saliency.io.manifest.fields import (
     Line,
-    is_finished,
     output_file_sizes,
     settings_digest_of,
     stamp_of,
@@ -62,14 +61,17 @@ class ExistingOutputs:
         return settings_digest_of(line) in self._different
 
     def is_done(self, job: Job, line: Line) -> bool:
-        """Say whether an input succeeded, has not changed, and has the outputs that are wanted."""
+        """Say whether an input is finished, has not changed, and has the wanted outputs."""
+        has_failures = line["shard"] and line["shard"]["failed"]
         return (
-            is_finished(line)
+            line["finished"]
+            and not (has_failures and self._config.max_pixels > (line["max_pixels"] or 0))
             and job.input.stamp is not None
             and stamp_of(line) == job.input.stamp
             and not (self._config.overwrite and self.has_different_settings(line))
             and ("cutout" not in job.kinds or job.cutout == _cutout_of(line))
             and all(self._is_intact(job, line, kind) for kind in job.kinds)
+            and (line["linked_files"] is None or self._has_same_linked_files(job, line))
         )
 
     def repeat(self, job: Job, line: Line) -> Job:
@@ -106,6 +108,13 @@ class ExistingOutputs:
             except FileExistsError as error:
                 return job._replace(conflict=f"{error}. Use another output folder.")
         return prepared
+
+    def _has_same_linked_files(self, job: Job, line: Line) -> bool:
+        dataset_format, column = FORMATS[job.input.format], self._config.settings.column
+        try:
+            return dataset_format.linked_files(job.input.location, column) == line["linked_files"]
+        except (OSError, ValueError):
+            return False  # The job meets the same error, and reports it.
 
     def _is_intact(self, job: Job, line: Line, kind: str) -> bool:
         sizes = output_file_sizes(line)

@@ -101,7 +101,7 @@ def run(
         names = Names(index, history.names())
         listed = Inputs(index, inputs, config, names)
         moves = Moves(index, history, listed, config)
-        planner = Planner(listed, history, names, moves, outputs, summary, cutout)
+        planner = Planner(listed, history, names, moves, outputs, summary, cutout, on_failure)
         jobs = planner.jobs(kinds, *shard)
         start_early = not outputs.are_conflicts_likely()
         backlog = Backlog(jobs, index_cleanup.pop_all(), start_early=start_early)

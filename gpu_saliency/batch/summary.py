@@ -12,6 +12,7 @@ class RunSummary:
     fraction: float | None = None  # The share of the work that is done, once the listing has ended.
     done: int = 0
     failed: int = 0
+    failed_before: int = 0  # Images of finished shards, whose failures an earlier run recorded.
     unrecorded: int = 0  # Images that are finished, in shards that are not.
     already_done: int = 0
     older: int = 0  # How many of those an older revision of the method made.

@@ -174,7 +174,7 @@ def run(
         raise typer.Exit(INTERRUPTED if interrupted else SOME_FAILED) from error
     for line in describe(summary, out):
         say(line)
-    if summary.failed:
+    if summary.failed or summary.failed_before:
         raise typer.Exit(SOME_FAILED)
 
 

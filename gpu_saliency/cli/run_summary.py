@@ -6,14 +6,20 @@ from gpu_saliency.io.urls import redact
 
 
 def describe(summary: RunSummary, out: str) -> list[str]:
+    failed = summary.failed + summary.failed_before
     counts = [
-        (summary.failed, f"{summary.failed:,} failed"),
+        (failed, f"{failed:,} failed"),
         (summary.already_done, f"{summary.already_done:,} already done"),
         (summary.not_images, f"{count(summary.not_images, 'non-image file')} skipped"),
         (summary.own_outputs, f"{count(summary.own_outputs, 'earlier output')} skipped"),
     ]
     parts = [f"{count(summary.done, 'image')} done", *(text for number, text in counts if number)]
     lines = [f"{', '.join(parts)}. Results are in {redact(out)}"]
+    if summary.failed_before:
+        lines.append(
+            f"{count(summary.failed_before, 'image')} failed in an earlier run, in shards that "
+            "have not changed since, so those were not read again."
+        )
     if summary.older:
         lines.append(
             f"Kept the results of {count(summary.older, 'image')} from an older revision of "

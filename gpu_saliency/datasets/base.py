@@ -64,9 +64,9 @@ class DatasetFormat(ABC):
         """Say whether a file that was found in a folder is meant as an input."""
         return True
 
-    def is_self_contained(self, path: str, settings: Settings) -> bool:
-        """Say whether a file holds all its images itself, so that its checksum covers them."""
-        return True
+    def linked_files(self, path: str, column: str | None) -> str | None:
+        """Return a digest of the stamps of the image files that an input points to, if any."""
+        return None
 
     @abstractmethod
     def read(self, report: Report, config: RunConfig) -> Iterator[EncodedImage]:

@@ -15,6 +15,7 @@ from gpu_saliency.io.images import ImageError
 from gpu_saliency.io.manifest.fields import ObjectFields
 from gpu_saliency.io.marks import Mark
 from gpu_saliency.io.storage.base import Stamp
+from gpu_saliency.io.upright import without_orientation
 from gpu_saliency.results.products import PLAIN_CUTOUT, Cutout
 
 # The kind of output that is a copy of a shard's own members or columns.
@@ -66,11 +67,15 @@ class RunConfig(NamedTuple):
     def mark(self, job: Job) -> Mark:
         return Mark.of(job.input.path, self.settings.digest)
 
+    def aligned(self, image: bytes) -> bytes:
+        """Return the copy of an image file that lies under its map in every loader."""
+        return without_orientation(image, self.settings.exif, self.max_pixels)
+
 
 class EncodedImage(NamedTuple):
     """One image of a job, as its format read it."""
 
-    content: Content | None  # None keeps the place of a shard's sample that has no image.
+    content: Content | None  # None stands for a shard's file that is only copied.
     member: str | None = None  # What follows "SHARD::" in its name.
     key: str | None = None
     row: int | None = None
@@ -84,6 +89,7 @@ class Outcome:
     """What was found in one image, or why it failed."""
 
     error: str | None = None
+    is_lasting: bool = False  # The same input would fail in the same way again.
     size: tuple[int, int] | None = None
     full_size: tuple[int, int] | None = None
     confidence: float | None = None
@@ -94,6 +100,12 @@ class Outcome:
     member: str | None = None
     key: str | None = None
     row: int | None = None
+
+    def fail(self, cause: "Outcome", error: str) -> None:
+        """Give up what was found, because of another image's failure."""
+        self.error, self.is_lasting = error, cause.is_lasting
+        self.size = self.full_size = self.confidence = None
+        self.objects, self.pictures = (), {}
 
     def findings(self) -> dict[str, object]:
         """Return the fields that a manifest's line, a sample's JSON and a Parquet row share."""
@@ -120,11 +132,13 @@ class Report:
     outcomes: Iterable[Outcome] = ()
     images: int = 0
     failed: int = 0
+    has_transient_failure: bool = False
     not_images: int = 0
     error: str | None = None  # An error of the whole file. A truncated shard has outcomes too.
     is_discarded: bool = False  # Nothing was written, so the outcomes are not recorded.
     download_stamp: Stamp | None = None
     checksum: Checksum | None = None  # Of the whole input file.
+    linked_files: str | None = None  # See `DatasetFormat.linked_files`.
     shard_file: str | None = None
     shard_size: int | None = None
     backend: str | None = None

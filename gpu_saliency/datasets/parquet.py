@@ -1,20 +1,23 @@
 """Parquet: a table in, and a table out with a row for each of its rows."""
 
 import functools
+import itertools
 import json
 import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import IO, Any
 
 from gpu_saliency.core.extras import MissingExtraError, require
 from gpu_saliency.datasets.base import FetchSource, Source
-from gpu_saliency.datasets.jobs import SOURCE, EncodedImage, Outcome, Report, RunConfig
+from gpu_saliency.datasets.jobs import SOURCE, Content, EncodedImage, Outcome, Report, RunConfig
 from gpu_saliency.datasets.settings import Settings
 from gpu_saliency.datasets.shards import ShardFormat, ShardWriter
 from gpu_saliency.datasets.verification import Fetch, StoredError
 from gpu_saliency.io import storage
+from gpu_saliency.io.digests import digest
 from gpu_saliency.io.images import image_stem
 from gpu_saliency.io.manifest.fields import Line, input_file
 from gpu_saliency.io.parquet import (
@@ -56,7 +59,7 @@ class ParquetWriter(ShardWriter):
         features = features_of(source) | {name: {"_type": "Image"} for name in pictures}
         metadata = {FEATURES_KEY: json.dumps({"info": {"features": features}})}
         self._schema = self._arrow.schema(
-            [mark, *source, *added], (source.metadata or {}) | metadata
+            [mark, *source, *added], _with_text_names(source.metadata or {}) | metadata
         )
         # Pictures are structs, and are left out of the compression because they gain nothing.
         flat_columns = [field.name for field in self._schema if not field.type.num_fields]
@@ -131,22 +134,28 @@ class ParquetFormat(ShardFormat):
         except (OSError, ValueError):
             return True  # As an input, the damaged file is reported by name.
 
-    def is_self_contained(self, path: str, settings: Settings) -> bool:
+    def linked_files(self, path: str, column: str | None) -> str | None:
         with storage.at(path).open_local() as file:
             reader = ParquetReader(file)
-            rows = reader.cells(reader.image_column(settings.column))
-            return not any(content is None and image_path for content, image_path in rows)
+            contents = (
+                content_of(cell, path) for cell in reader.cells(reader.image_column(column))
+            )
+            return functools.reduce(_with_stamp, contents, None)
 
     def _images(self, file: IO[bytes], report: Report, config: RunConfig) -> Iterator[EncodedImage]:
-        reader, copy = ParquetReader(file), SOURCE in report.job.kinds
-        column, row = reader.image_column(config.settings.column), 0
-        for batch in reader.batches(None if copy else [column]):
-            extra, size = (batch, batch.nbytes) if copy else (None, 0)
-            for cell in cells_in(batch, column):
-                content, path = content_of(cell, report.job.input.location), cell.path
-                progress = row / reader.rows
-                yield EncodedImage(content, str(row), _key(path, row), row, progress, extra, size)
-                row, extra, size = row + 1, None, 0
+        reader, job = ParquetReader(file), report.job
+        column, is_copied = reader.image_column(config.settings.column), SOURCE in job.kinds
+        rows = itertools.count()
+        for batch in reader.batches(None if is_copied else [column]):
+            images = []
+            for cell, row in zip(cells_in(batch, column), rows, strict=False):
+                content, key = content_of(cell, job.input.location), _key(cell.path, row)
+                report.linked_files = _with_stamp(report.linked_files, content)
+                images.append(EncodedImage(content, str(row), key, row, row / reader.rows))
+            if is_copied:
+                copy = _with_files(batch, column, [_copy(one.content, config) for one in images])
+                images[0] = images[0]._replace(extra=copy, extra_bytes=copy.nbytes)
+            yield from images
 
     def find_mark(self, head: bytes) -> str:
         return found[1].decode("latin-1") if (found := _MARK_PLACE.match(head)) else ""
@@ -177,6 +186,43 @@ class ParquetFormat(ShardFormat):
         parts = key.split("/")
         endings = ("/".join(parts[-count:]) for count in range(1, len(parts)))
         return dict.fromkeys(endings if posixpath.isabs(key) else [key], 1)
+
+
+def _with_stamp(linked: str | None, content: Content) -> str | None:
+    """Extend a digest of linked files by a row's, if the row has only a path."""
+    if not isinstance(content, Path):
+        return linked
+    return digest(f"{linked} {tuple(storage.at(str(content)).stamp() or ())}")
+
+
+def _copy(content: Content | None, config: RunConfig) -> bytes | None:
+    """A linked file is copied in, because its path may lead nowhere from the output folder."""
+    if isinstance(content, Path):
+        with suppress(OSError, ValueError):  # The decoder reports it.
+            content = storage.at(str(content)).read_bytes()
+    return config.aligned(content) if isinstance(content, bytes) else None
+
+
+def _with_files(batch: Any, column: str, files: list[bytes | None]) -> Any:
+    """Return a record batch with other bytes in its column of images."""
+    arrow, index = require("pyarrow", "parquet"), batch.schema.get_field_index(column)
+    field = batch.schema.field(index)
+    values: list[Any] = files
+    if arrow.types.is_struct(field.type):
+        cells = zip(batch.column(index).to_pylist(), files, strict=True)
+        values = [cell and cell | {"bytes": file} for cell, file in cells]
+        if arrow.types.is_null(field.type.field("bytes").type):
+            types = {one.name: one.type for one in field.type} | {"bytes": arrow.binary()}
+            field = field.with_type(arrow.struct(types))
+    return batch.set_column(index, field, arrow.array(values, field.type))
+
+
+def _with_text_names(metadata: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """pandas notes if all the columns' names were numbers or tuples, which ours are not."""
+    with suppress(KeyError, TypeError, ValueError):
+        notes = json.loads(metadata[b"pandas"]) | {"column_indexes": []}
+        return metadata | {b"pandas": json.dumps(notes).encode()}
+    return metadata
 
 
 def _column(kind: str) -> str:

@@ -1,4 +1,4 @@
-"""WebDataset: a tar in, and a tar out with the same samples in the same order."""
+"""WebDataset: a tar in, and a tar out with the samples that have a result, in the same order."""
 
 import functools
 import io
@@ -35,30 +35,38 @@ class _SampleStart(NamedTuple):
     """The `extra` of each sample's first image."""
 
     copies: dict[str, bytes]  # The members for --save source, by what follows their key.
-    is_sample: bool  # False for a file such as README, which is only copied.
 
 
 class TarWriter(ShardWriter):
+    """Leaves out a sample whose photo failed, since loaders need the same members in every one."""
+
+    _failed_photo: Outcome | None = None
+
     def _begin(self, file: IO[bytes], first: EncodedImage) -> None:
         comment = {"comment": str(self._config.mark(self._job))}  # Tar tools ignore it.
         self._archive = tarfile.TarFile(fileobj=file, mode="w", pax_headers=comment)
+        self._names_in_sample: set[str] = set()
 
     def _store(self, image: EncodedImage, outcome: Outcome) -> dict[str, str]:
         stems = [f"{image.key}{_ending(image.member or '')}"]
         if image.extra:
+            self._failed_photo = outcome if outcome.error else None
+        elif (photo := self._failed_photo) and not outcome.error:
+            outcome.fail(photo, f"its sample is left out, because {photo.member} failed")
+        if outcome.error:
+            return {}
+        if image.extra:
             stems.insert(0, f"{image.key}")  # Only a sample's first image gets the short names.
-            self._names_in_sample: set[str] = set()
+            self._names_in_sample.clear()
             for ending, content in image.extra.copies.items():
                 self._add(f"{image.key}{ending}", content)
-            if not image.extra.is_sample:
-                return {}
+        if image.content is None:
+            return {}
         names = {
             kind: self._add(self._free_name(stems, _suffix(kind)), content)
             for kind, content in outcome.pictures.items()
         }
         findings = outcome.findings() | {"member": image.member}
-        if image.content is None:
-            findings["status"] = "skipped"
         self._add(self._free_name(stems, ".saliency.json"), json.dumps(findings).encode())
         return names
 
@@ -78,6 +86,9 @@ class TarWriter(ShardWriter):
         return name
 
     def _end(self) -> None:
+        if not self._names_in_sample:
+            # Python cannot read a tar that has only a global header. Loaders skip this name.
+            self._add("__empty__", b"")
         self._archive.close()
 
 
@@ -92,19 +103,23 @@ class TarFormat(ShardFormat):
             for row, (key, members) in enumerate(shard.samples()):
                 images = _image_members(members, chosen)
                 has_images = has_images or bool(images)
-                if not (chosen or SOURCE in job.kinds):
+                is_copied = SOURCE in job.kinds and (images or not _is_sample(members))
+                if not (chosen or is_copied):
                     report.not_images += len(members) - len(images)
-                contents = {one: _read(shard, one) for one in members if SOURCE in job.kinds}
+                contents = {one: _read(shard, one) for one in members if is_copied}
+                analysed = set(images)
                 copies = {
-                    _ending(member.name): content
+                    _ending(member.name): config.aligned(content) if member in analysed else content
                     for member, content in contents.items()
                     if isinstance(content, bytes)
                 }
-                start = _SampleStart(copies, bool(images) or _is_sample(members))
+                start = _SampleStart(copies)
                 progress, size = members[0].offset / shard.size, sum(map(len, copies.values()))
                 blank = EncodedImage(None, None, key, row, progress, start, size)
-                if not images and (start.is_sample or copies):
-                    yield _lacks(blank, members, chosen) if start.is_sample and chosen else blank
+                if not images and _is_sample(members):
+                    yield from [_lacks(blank, members, chosen)] if chosen else []
+                elif not images and copies:
+                    yield blank
                 # Read them one by one: frame.0001.jpg to frame.9999.jpg are all one sample.
                 for member in images:
                     content = contents[member] if contents else _read(shard, member)

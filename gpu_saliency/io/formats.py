@@ -44,6 +44,10 @@ class ImageError(ValueError):
     """
 
 
+class TransientImageError(ImageError):
+    """The cause lies outside the file's content, such as a lack of memory, and so it can pass."""
+
+
 # Dask cannot unpickle this error if its base classes are in the other order.
 class MissingImageError(FileNotFoundError, ImageError):
     """The image file does not exist. Callers may catch this as either of its base classes."""

@@ -28,6 +28,7 @@ from gpu_saliency.io.formats import (
     PREFIX_BYTES,
     ImageError,
     MissingImageError,
+    TransientImageError,
     recognize,
 )
 from gpu_saliency.io.modes import hide_non_finite
@@ -218,7 +219,7 @@ def open_source(source: str | os.PathLike[str] | bytes | bytearray | memoryview)
     try:
         file = Path(source).open("rb")  # noqa: SIM115
     except OSError as error:
-        kind = MissingImageError if isinstance(error, FileNotFoundError) else ImageError
+        kind = MissingImageError if isinstance(error, FileNotFoundError) else TransientImageError
         raise kind(f"cannot open the file: {error.strerror}") from error
     if file.seekable():
         return file
@@ -258,13 +259,15 @@ def _as_image_error(kind: str) -> Iterator[None]:
     except ImageError:
         raise
     except Image.DecompressionBombError as error:
-        raise ImageError(
+        raise TransientImageError(
             "too large for Pillow's decoder of this format, unless PIL.Image.MAX_IMAGE_PIXELS is "
             f"raised ({error})"
         ) from error
     except MemoryError as error:
-        raise ImageError("not enough memory for its pixels") from error
+        raise TransientImageError("not enough memory for its pixels") from error
     except Exception as error:
+        if isinstance(error, ImportError) or getattr(error, "errno", None):
+            raise TransientImageError(f"cannot read the file: {error}") from error
         is_cut = isinstance(error, struct.error | IndexError)
         reason = "it ends too soon" if is_cut else str(error).strip()
         raise ImageError(f"truncated or damaged {kind} data ({reason})") from error

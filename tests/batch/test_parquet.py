@@ -1,5 +1,6 @@
 """Parquet files in and out, read back by the libraries that people train with."""
 
+import hashlib
 import random
 
 import numpy as np
@@ -120,3 +121,36 @@ def test_no_table_of_images_is_passed_over(run, photos, out):
     assert "b.parquet: its images are in lists" in said
     (row,) = pq.read_table(out / "a.parquet").to_pylist()
     np.testing.assert_array_equal(pixels_of(row["saliency"]["bytes"]), expected_map(encoded(0)))
+
+
+def test_a_linked_file_that_changes_or_appears_redoes_its_table(run, photos, out):
+    """With no bytes in any row, pyarrow gives that field the type null."""
+    rows = [{"bytes": None, "path": f"../{name}.jpg"} for name in "ab"]
+    make_parquet(make(photos, "a.jpg") / "tables" / "t.parquet", {"image": rows})
+
+    def rerun(status):
+        return run(photos / "tables", "-o", out, "--save", "map,source", status=status)
+
+    assert "1 image done, 1 failed." in rerun(1)
+    assert "0 images done, 1 failed, 1 already done" in rerun(1)
+    make(photos, "b.jpg")
+    assert "2 images done" in rerun(0)
+    make(photos, "a.jpg", size=(80, 40))
+    assert "2 images done" in rerun(0)
+    assert [line["width"] for line in gs.read_manifest(out)] == [80, 64]
+    copies = [cell["bytes"] for cell in pq.read_table(out / "t.parquet")["image"].to_pylist()]
+    assert copies == [(photos / f"{name}.jpg").read_bytes() for name in "ab"]
+
+
+def test_checksums_are_not_taken_for_images(run, photos, out):
+    checksums = {"sha256": [hashlib.sha256(b"").digest()] * 2}
+    make_parquet(make(photos, "a.jpg") / "metadata.parquet", checksums)
+    make_parquet(photos / "t.parquet", checksums | {"data": [None, encoded(0)]})
+    assert "2 images done, 1 failed, 1 non-image" in run(photos, "-o", out, status=1)
+
+
+def test_pandas_reads_the_output_of_a_table_with_numbered_columns(run, tmp_path, out):
+    pandas = pytest.importorskip("pandas")
+    pandas.DataFrame([(encoded(0), 1), (encoded(1), 2)]).to_parquet(tmp_path / "t.parquet")
+    run(tmp_path / "t.parquet", "-o", out, "--save", "map,source")
+    assert list(pandas.read_parquet(out / "t.parquet")["1"]) == [1, 2]

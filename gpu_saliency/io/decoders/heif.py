@@ -10,7 +10,7 @@ import numpy as np
 from gpu_saliency.core.extras import MissingExtraError, require
 from gpu_saliency.io.decoders import pillow
 from gpu_saliency.io.decoders.base import TRUNCATED, ZEROED, DecodeRequest, StoredImage
-from gpu_saliency.io.formats import ImageError
+from gpu_saliency.io.formats import TransientImageError
 
 _AV1, _HEVC = b"av01", b"hvc1"
 # HEVC escapes every run of zeros in its coded data, and AV1's arithmetic coder writes only short
@@ -44,7 +44,7 @@ def _load(content: bytearray, is_avif: bool, request: DecodeRequest) -> StoredIm
     try:
         pillow_heif = require("pillow_heif", "heic")
     except MissingExtraError as error:
-        raise ImageError(f"a HEIC file. {error}") from error
+        raise TransientImageError(f"a HEIC file. {error}") from error
     return pillow.load(pillow_heif.HeifImageFile(io.BytesIO(content)), request)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from PIL import ExifTags, Image, ImageFile
 
 from gpu_saliency.io.decoders.base import TRUNCATED, DecodeRequest, StoredImage, checked_orientation
-from gpu_saliency.io.formats import ImageError
+from gpu_saliency.io.formats import TransientImageError
 from gpu_saliency.io.modes import from_pillow
 
 _INVERSE_ORIENTATION = {6: 8, 8: 6}
@@ -21,7 +21,7 @@ def open_as(plugin: str, content: bytes, request: DecodeRequest) -> ImageFile.Im
     """
     module = importlib.import_module(f"PIL.{plugin}ImagePlugin")
     if not getattr(module, "SUPPORTED", True):
-        raise ImageError(f"unsupported: this Pillow was built without {plugin}")
+        raise TransientImageError(f"unsupported: this Pillow was built without {plugin}")
     file = io.BytesIO(content)
     image: Any = getattr(module, f"{plugin}ImageFile")(file)
     request.check(*image.size)

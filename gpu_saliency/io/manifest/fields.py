@@ -74,7 +74,10 @@ class Line(TypedDict):
     input_stamp: str | None
     input_checksum: int | None
     input_checksum_bytes: int | None
+    linked_files: str | None
     output_sizes: dict[str, int]
+    max_pixels: int | None
+    finished: bool
     shard: ShardFields | None
 
 
@@ -104,11 +107,6 @@ def checksum_of(line: Line) -> Checksum | None:
 
 def settings_digest_of(line: Line) -> str:
     return line["mark"].rpartition("=")[2]
-
-
-def is_finished(line: Line) -> bool:
-    """Say whether a line ends its input file with no failure."""
-    return line["shard"]["complete"] if line["shard"] else line["status"] == "ok"
 
 
 def is_file_error(line: Line) -> bool:

@@ -46,10 +46,9 @@ class LineUpgrader:
         self._shard, self._failed_members = ("", ""), set[str]()
 
     def upgrade(self, line: Any) -> Line:
-        line.setdefault("cutout", None)
         if "input_checksum_bytes" not in line:
             line = self._with_fields_of_0_3(line)
-        return _with_redacted_names(line)
+        return _with_redacted_names(line if "finished" in line else _with_fields_of_0_4(line))
 
     def _with_fields_of_0_3(self, line: Any) -> Any:
         if "mark" not in line:
@@ -102,6 +101,12 @@ def _with_redacted_names(line: Any) -> Line:
         if "://" in (line[field] or ""):
             line[field] = redact(line[field])
     return cast(Line, line)
+
+
+def _with_fields_of_0_4(line: Any) -> Any:
+    """Earlier releases did not say whether a failure can pass, so it is tried once more."""
+    finished = line["shard"]["complete"] if line["shard"] else line["status"] == "ok"
+    return line | dict.fromkeys(("cutout", "linked_files", "max_pixels")) | {"finished": finished}
 
 
 def _changed_parameters(settings: Any) -> list[str]:
