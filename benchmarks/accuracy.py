@@ -40,6 +40,8 @@ COLUMNS = {
     "auc": "AUC",
     "s_measure": "S-measure",
     "weighted_f": "Weighted F",
+    "e_measure": "E-measure",
+    "boundary_f": "Boundary F",
     "first_box": "Detection rate",
 }
 LETTERBOX_COLUMNS = {

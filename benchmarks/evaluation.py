@@ -62,7 +62,13 @@ def by_pysodmetrics(pair: Pair) -> None:
 
     saliency, mask = (cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) for path in pair)
     with warnings.catch_warnings(action="ignore"):
-        for measure in (peer.MAE, peer.Fmeasure, peer.Smeasure, peer.WeightedFmeasure):
+        for measure in (
+            peer.MAE,
+            peer.Fmeasure,
+            peer.Smeasure,
+            peer.WeightedFmeasure,
+            peer.Emeasure,
+        ):
             measure().step(saliency, mask)
 
 

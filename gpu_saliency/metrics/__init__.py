@@ -14,6 +14,8 @@ from gpu_saliency.metrics.masks import as_mask, read_mask
 from gpu_saliency.metrics.measures import (
     adaptive_f,
     auc,
+    boundary_f,
+    e_measure,
     mae,
     max_f,
     precision_recall,
@@ -28,7 +30,9 @@ __all__ = [
     "adaptive_f",
     "as_mask",
     "auc",
+    "boundary_f",
     "detection_rate",
+    "e_measure",
     "evaluate",
     "mae",
     "mask_boxes",

@@ -60,6 +60,10 @@ def strips(span: slice, breadth: int, least: int = 1) -> Iterator[slice]:
     return (slice(at, min(at + step, span.stop)) for at in range(span.start, span.stop, step))
 
 
+def widened(span: slice, reach: int, limit: int) -> slice:
+    return slice(max(span.start - reach, 0), min(span.stop + reach, limit))
+
+
 def bounds(mask: Mask) -> tuple[slice, slice]:
     """Return the rows and columns of a mask's bounding box. The mask must not be empty."""
     rows, columns = (np.flatnonzero(mask.any(axis=axis)) for axis in (1, 0))

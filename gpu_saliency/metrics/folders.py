@@ -80,10 +80,13 @@ def list_folder(root: str | os.PathLike[str]) -> Folder:
     return folder
 
 
-def checked_root(root: str | os.PathLike[str]) -> str:
+def normalized_root(root: str | os.PathLike[str]) -> str:
     path = os.fspath(root).removeprefix("file://")
-    path = path.rstrip("/") if storage.at(path).is_remote else str(Path(path))
-    if not storage.at(path).is_folder():
+    return path.rstrip("/") if storage.at(path).is_remote else str(Path(path))
+
+
+def checked_root(root: str | os.PathLike[str]) -> str:
+    if not storage.at(path := normalized_root(root)).is_folder():
         raise ValueError(f"{redact(path)} is not a folder.")
     return path
 

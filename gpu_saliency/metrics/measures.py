@@ -3,6 +3,7 @@
 from typing import Any
 
 from gpu_saliency.metrics.arrays import Floats
+from gpu_saliency.metrics.boundary import boundary_score
 from gpu_saliency.metrics.inputs import as_pair
 from gpu_saliency.metrics.structure import structure_score
 from gpu_saliency.metrics.thresholds import f_measure, threshold_scores
@@ -155,3 +156,44 @@ def weighted_f(saliency: Any, mask: Any) -> float:
     1.0
     """
     return weighted_score(ValueCounts(as_pair(saliency, mask)))
+
+
+def e_measure(saliency: Any, mask: Any) -> float:
+    """Return a map's enhanced alignment (Fan et al., IJCAI 2018), averaged over 256 thresholds.
+
+    Parameters
+    ----------
+    saliency, mask : arrays of shape (H, W), or paths
+        As for `evaluate`.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> round(gs.metrics.e_measure(np.eye(100), np.eye(100)), 3)
+    0.997
+    """
+    return float(threshold_scores(ValueCounts(as_pair(saliency, mask))).e_curve.mean())
+
+
+def boundary_f(saliency: Any, mask: Any) -> float:
+    """Return the F-score of a map's outline at 0.5, within 2 pixels of its mask's outline.
+
+    Parameters
+    ----------
+    saliency, mask : arrays of shape (H, W), or paths
+        As for `evaluate`.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> mask = np.pad(np.ones((20, 20)), 10)
+    >>> [round(gs.metrics.boundary_f(np.roll(mask, shift, axis=1), mask), 2) for shift in (2, 5)]
+    [1.0, 0.5]
+    """
+    return boundary_score(as_pair(saliency, mask))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpu_saliency.metrics.arrays import Floats
+from gpu_saliency.metrics.boundary import boundary_score
 from gpu_saliency.metrics.boxes import MAX_BOXES, boxes_needed
 from gpu_saliency.metrics.inputs import as_map, load_mask, make_pair
 from gpu_saliency.metrics.structure import structure_score
@@ -24,6 +25,9 @@ AVERAGED = (
     "auc",
     "s_measure",
     "weighted_f",
+    "e_measure",
+    "adaptive_e_measure",
+    "boundary_f",
 )
 
 
@@ -47,6 +51,10 @@ class Scores:
         Area under the ROC curve, over the images that have both object and background.
     s_measure, weighted_f : float or None
         None with ``quick=True``.
+    e_measure, max_e_measure, adaptive_e_measure : float
+        Enhanced alignment: its mean over the thresholds, at the best one, and at the adaptive one.
+    boundary_f : float
+        The F-score of the outline's pixels within 2 pixels, with each map thresholded at 0.5.
     detection_rate : tuple of 10 floats, or None
         The share of objects found by the first 1, 2, ... 10 boxes. None without any boxes.
     precision_curve, recall_curve, f_curve, false_positive_curve : tuples of 256 floats
@@ -69,6 +77,10 @@ class Scores:
     auc: float | None
     s_measure: float | None
     weighted_f: float | None
+    e_measure: float
+    max_e_measure: float
+    adaptive_e_measure: float
+    boundary_f: float
     detection_rate: tuple[float, ...] | None
     precision_curve: tuple[float, ...] = field(repr=False)
     recall_curve: tuple[float, ...] = field(repr=False)
@@ -93,6 +105,7 @@ class ImageScores:
     thresholded: ThresholdScores
     s_measure: float | None
     weighted_f: float | None
+    boundary_f: float
     boxes_needed: Floats | None
 
     @property
@@ -103,7 +116,11 @@ class ImageScores:
         """Return this image's value of each measure in `AVERAGED`."""
         one = self.thresholded
         adaptive_f = float(f_measure(one.adaptive_precision, one.adaptive_recall))
-        known = vars(one) | vars(self) | {"adaptive_f": adaptive_f}
+        known = (
+            vars(one)
+            | vars(self)
+            | {"adaptive_f": adaptive_f, "e_measure": float(one.e_curve.mean())}
+        )
         return {name: known[name] for name in AVERAGED}
 
 
@@ -124,6 +141,7 @@ def score_image(
         threshold_scores(value_counts),
         None if quick else structure_score(value_counts),
         None if quick else weighted_score(value_counts),
+        boundary_score(pair),
         None if objects is None else boxes_needed(objects, pair.mask, (across, down)),
     )
 
@@ -133,7 +151,7 @@ class Totals:
 
     def __init__(self) -> None:
         self.count = 0
-        self._curves = np.zeros((4, LEVELS))
+        self._curves = np.zeros((5, LEVELS))
         self._sums = dict.fromkeys(AVERAGED, 0.0)
         self._counts = Counter[str]()
         self._found = np.zeros(MAX_BOXES)
@@ -141,7 +159,13 @@ class Totals:
     def add(self, image: ImageScores) -> None:
         self.count += 1
         one = image.thresholded
-        self._curves += one.precision, one.recall, image.f_curve, one.false_positive_rate
+        self._curves += (
+            one.precision,
+            one.recall,
+            image.f_curve,
+            one.false_positive_rate,
+            one.e_curve,
+        )
         for name, value in image.averaged().items():
             if value is not None:
                 self._sums[name] += value
@@ -153,7 +177,7 @@ class Totals:
     def scores(self) -> Scores:
         if not self.count:
             raise ValueError("There are no maps to score.")
-        precision, recall, f_curve, false_positives = self._curves / self.count
+        precision, recall, f_curve, false_positives, e_curve = self._curves / self.count
         means: dict[str, Any] = {
             name: total / self._counts[name] if self._counts[name] else None
             for name, total in self._sums.items()
@@ -163,6 +187,7 @@ class Totals:
             count=self.count,
             max_f=float(f_curve.max()),
             pooled_max_f=float(f_measure(precision, recall).max()),
+            max_e_measure=float(e_curve.max()),
             detection_rate=rates if self._counts["with_boxes"] == self.count else None,
             precision_curve=tuple(precision.tolist()),
             recall_curve=tuple(recall.tolist()),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_saliency.metrics.arrays import Mask, bounds, dilated, strips
+from gpu_saliency.metrics.arrays import Mask, bounds, dilated, strips, widened
 from gpu_saliency.metrics.inputs import Pair
 from gpu_saliency.metrics.value_counts import ValueCounts
 
@@ -57,15 +57,11 @@ def weighted_score(value_counts: ValueCounts) -> float:
     return float(2 * true_positives / (true_positives + false_positives + area))
 
 
-def _widened(span: slice, reach: int, limit: int) -> slice:
-    return slice(max(span.start - reach, 0), min(span.stop + reach, limit))
-
-
 def _false_negatives(pair: Pair, rows: slice, columns: slice) -> float:
     """Sum the object's errors in some rows, each lowered to the blurred error if that is less."""
     height, width = pair.mask.shape
-    seen_rows = _widened(rows, _BLUR_RADIUS + _SEARCH_RADIUS, height)
-    seen = seen_rows, _widened(columns, _BLUR_RADIUS, width)
+    seen_rows = widened(rows, _BLUR_RADIUS + _SEARCH_RADIUS, height)
+    seen = seen_rows, widened(columns, _BLUR_RADIUS, width)
     # The margin lets each neighbour be reached by a fixed offset in the flattened array.
     inner = np.s_[_SEARCH_RADIUS:-_SEARCH_RADIUS, _SEARCH_RADIUS:-_SEARCH_RADIUS]
     mask = np.zeros(np.add(pair.mask[seen].shape, 2 * _SEARCH_RADIUS), bool)
@@ -113,8 +109,8 @@ def _blurred(values: NDArray[np.float32], step: int) -> NDArray[np.float32]:
 def _discount(pair: Pair, rows: slice, columns: slice) -> float:
     """Sum the background's errors, each halved for every 5 pixels that it lies from the object."""
     height, width = pair.mask.shape
-    near_rows = _widened(rows, _MAX_DISTANCE, height)
-    near_columns = _widened(columns, _MAX_DISTANCE, width)
+    near_rows = widened(rows, _MAX_DISTANCE, height)
+    near_columns = widened(columns, _MAX_DISTANCE, width)
     along_rows = _distances_along_rows(pair.mask[rows, near_columns])
     count = near_rows.stop - near_rows.start
     discount = 0.0

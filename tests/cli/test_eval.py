@@ -169,7 +169,7 @@ def test_each_images_scores_go_to_a_table_that_keeps_names_as_text(folders, tmp_
     assert "is missing" in rows["é,\n007.png"]["error"]
     assert (rows["b/1.BMP"].pop("maps"), rows["b/1.BMP"].pop("error")) == (str(maps), "")
     numbers = {name: float(cell) for name, cell in rows["b/1.BMP"].items()}
-    assert (len(numbers), numbers.items() < expected(1).items()) == (8, True)
+    assert (len(numbers), numbers.items() < expected(1).items()) == (11, True)
     assert "ends in .csv" in cli("eval", maps, masks, "--per-image", masks / "a/1.png").stderr
 
 

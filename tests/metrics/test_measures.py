@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tracemalloc
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
+from scipy.spatial import distance
 from skimage import data
 
 import gpu_saliency as gs
@@ -45,11 +47,12 @@ def assert_agrees(pysodmetrics, maps, masks):
     )
     theirs = {}
     others = pysodmetrics.MAE(), pysodmetrics.Smeasure(), pysodmetrics.WeightedFmeasure()
-    for measure in (f, rates, *others):
+    for measure in (f, rates, e := pysodmetrics.Emeasure(), *others):
         for saliency, mask in zip(maps, masks, strict=True):
             measure.step(saliency if saliency.dtype == np.uint8 else saliency * 255.0, mask)
         theirs |= measure.get_results()
     precision, recall = theirs["pr"]["p"][::-1], theirs["pr"]["r"][::-1]
+    e_curve = np.minimum(e.changeable_ems, 1).mean(axis=0)
     expected = {
         "count": len(maps),
         "mae": theirs["mae"],
@@ -60,6 +63,9 @@ def assert_agrees(pysodmetrics, maps, masks):
         "adaptive_recall": theirs["recall"]["adaptive"],
         "s_measure": theirs["sm"],
         "weighted_f": theirs["wfm"],
+        "e_measure": e_curve.mean(),
+        "max_e_measure": e_curve.max(),
+        "adaptive_e_measure": np.minimum(e.adaptive_ems, 1).mean(),
         "precision_curve": precision,
         "recall_curve": recall,
         "f_curve": theirs["fm"]["curve"][::-1],
@@ -141,10 +147,40 @@ def test_auc_is_the_mean_of_scikit_learns_over_masks_with_both_classes():
     assert metrics.evaluate(maps[:2], masks[:2]).auc is None
 
 
+@quickly
+@given(st.integers(0, 2**32), st.integers(8, 120), st.integers(8, 30))
+def test_boundary_f_and_the_e_measure_follow_their_definitions(seed, height, width):
+    saliency, mask = scene(seed, height, width)
+    found, truth = saliency >= (int(saliency.min()) + int(saliency.max())) / 2, mask > 0
+    interiors = (ndimage.binary_erosion(one, border_value=1) for one in (found, truth))
+    outlines = map(np.argwhere, np.not_equal([found, truth], [*interiors]))
+    close = distance.cdist(*outlines) <= 2
+    precision, recall = close.any(axis=1).mean(), close.any(axis=0).mean()
+    with mock.patch("gpu_saliency.metrics.arrays._STRIP_PIXELS", 1):
+        score = metrics.boundary_f(saliency, mask)
+    assert score == pytest.approx(2 * precision * recall / (precision + recall or 1))
+
+    one, other = found - found.mean(), truth - truth.mean()
+    enhanced = (1 + 2 * one * other / (one**2 + other**2)) ** 2 / 4
+    adaptive = metrics.evaluate([found], [mask]).adaptive_e_measure
+    assert adaptive == pytest.approx(min(enhanced.sum() / (mask.size - 1), 1))
+
+
+def test_boundary_f_of_empty_masks_and_of_an_ignored_rim():
+    empty, square = np.zeros((40, 40), bool), np.pad(np.ones((20, 20), bool), 10)
+    pairs = [(empty, empty), (empty, square), (square, empty)]
+    assert [metrics.boundary_f(*pair) for pair in pairs] == [1, 0, 0]
+    wider = np.pad(np.ones((28, 28), bool), 6)
+    rim = np.pad(np.ones((30, 30), bool), 5) & ~square
+    assert metrics.boundary_f(wider, square) == 0
+    assert metrics.boundary_f(wider, np.ma.MaskedArray(square, rim)) == 1
+
+
 def test_each_measure_alone_equals_evaluate():
     saliency, mask = scene(2)
     scores = metrics.evaluate([saliency], [mask])
-    for name in ("mae", "max_f", "adaptive_f", "auc", "s_measure", "weighted_f"):
+    names = "mae", "max_f", "adaptive_f", "auc", "s_measure", "weighted_f"
+    for name in (*names, "e_measure", "boundary_f"):
         assert getattr(metrics, name)(saliency, mask) == getattr(scores, name)
     np.testing.assert_array_equal(
         metrics.precision_recall(saliency, mask), [scores.precision_curve, scores.recall_curve]
