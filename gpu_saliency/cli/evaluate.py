@@ -6,10 +6,17 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
+from gpu_saliency.cli.score_tables import (
+    LABELS,
+    USUAL_MEASURES,
+    Format,
+    measures_by_folders,
+    methods_by_datasets,
+)
 from gpu_saliency.cli.terminal import SOME_FAILED, printable, refusals, say
 from gpu_saliency.core.cores import cpu_threads
 from gpu_saliency.core.extras import require
@@ -18,21 +25,18 @@ from gpu_saliency.io.spreadsheets import as_text
 if TYPE_CHECKING:
     from gpu_saliency.metrics import Scores
     from gpu_saliency.metrics.folders import Folder
-    from gpu_saliency.metrics.scoring import MaskScores
+    from gpu_saliency.metrics.pairing import MapFolder
+    from gpu_saliency.metrics.scoring import MaskScores, ScoringOptions
 
-_LABELS = {
-    "count": "Images",
-    "max_f": "Max F",
-    "pooled_max_f": "Pooled max F",
-    "adaptive_f": "Adaptive F",
-    "adaptive_precision": "Adaptive precision",
-    "adaptive_recall": "Adaptive recall",
-    "mae": "MAE (lower is better)",
-    "auc": "AUC",
-    "s_measure": "S-measure",
-    "weighted_f": "Weighted F",
-    "detection_rate": "Detection rate, first box",
-}
+_PLACEHOLDER = "{dataset}"
+
+_Recorder = Callable[["MaskScores", list[str]], None]
+
+
+class _Dataset(NamedTuple):
+    truth: "Folder"
+    roots: dict[str, str]  # the folder of maps, by method
+    folders: list["MapFolder"]
 
 
 def evaluate(
@@ -42,6 +46,21 @@ def evaluate(
     masks: Annotated[
         str, typer.Argument(metavar="MASKS", help="The folder of ground-truth masks.")
     ],
+    datasets: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--datasets",
+            "--dataset",
+            metavar="NAMES",
+            help="Score several datasets, with commas. Each name is a subfolder of MAPS and MASKS, "
+            "or replaces {dataset} in them.",
+        ),
+    ] = None,
+    measures: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMES", help="The table's measures, such as max_f,mae."),
+    ] = None,
+    style: Annotated[Format, typer.Option("--format", help="The table's form.")] = Format.TEXT,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the curves, as PNG, SVG or PDF.")
@@ -60,45 +79,128 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score saliency maps against ground-truth masks, paired by relative path and stem."""
-    from gpu_saliency.cli.progress import Display
     from gpu_saliency.io.urls import redact
-    from gpu_saliency.metrics.folders import checked_root, list_folder
-    from gpu_saliency.metrics.pairing import open_maps
     from gpu_saliency.metrics.plot import plot_curves
-    from gpu_saliency.metrics.scores import Totals
-    from gpu_saliency.metrics.scoring import ScoringOptions, score_folders
+    from gpu_saliency.metrics.scoring import ScoringOptions
 
     with refusals():
-        roots, truth = dict.fromkeys(map(checked_root, maps)), list_folder(masks)
+        names, chosen = _split(datasets), _checked_measures(_split(measures), quick)
+        if as_json and (chosen or style != Format.TEXT):
+            raise ValueError("--json gives every measure, and takes no --measures or --format.")
+        is_by_folder = not names and style == Format.TEXT
+        methods = _method_names(maps, shorten=not is_by_folder)
+        opened = {name: _open(methods, masks, name) for name in names or [""]}
         if plot is not None:
-            _check_plot_path(plot, [*roots, truth.root], truth)
-        folders = [open_maps(root, truth) for root in roots]
-        totals = {redact(root): Totals() for root in roots}
-        count, left_out = len(truth.files), 0
-        rows = score_folders(folders, truth, ScoringOptions(quick, resize, ignore), cpu_threads())
-        with _per_image_table(per_image, [*totals]) as record, Display("image", count) as display:
-            for row in display.track(rows):
-                record(row)
-                for problem in dict.fromkeys(row.problems):
-                    display.say(problem)
-                left_out += bool(row.problems)
-                for total, outcome in zip(totals.values(), row.outcomes, strict=True):
-                    if not (row.problems or isinstance(outcome, str)):
-                        total.add(outcome)
-        scores = {name: total.scores() for name, total in totals.items()}
+            for dataset in opened.values():
+                _check_plot_path(plot, [*dataset.roots.values(), dataset.truth.root], dataset.truth)
+        options = ScoringOptions(quick, resize, ignore)
+        with _per_image_table(per_image) as record:
+            scores = {name: _score(dataset, options, record) for name, dataset in opened.items()}
+        if not any(scores.values()):
+            raise ValueError("There are no maps to score.")
 
-        for name, folder in zip(totals, folders, strict=True):
-            if extra := folder.unpaired:
-                say(f"{name}: no mask for {extra} of its maps, such as {folder.first_unpaired}.")
-        if left_out:
-            say(f"Left {left_out} of {count} masks out of every score.")
-        typer.echo(_json(scores) if as_json else _table(scores))
+        if as_json:
+            typer.echo(_json(scores))
+        elif is_by_folder:
+            typer.echo(measures_by_folders(scores[""], chosen or [*LABELS]))
+        else:
+            typer.echo(methods_by_datasets(scores, [*methods], chosen or USUAL_MEASURES, style))
         if plot is not None:
             plot.parent.mkdir(parents=True, exist_ok=True)
-            figure = plot_curves({printable(name): one for name, one in scores.items()})
-            figure.savefig(plot, dpi=150)
+            lines = {
+                printable(redact(opened[name].roots[method])): one
+                for name, by_method in scores.items()
+                for method, one in by_method.items()
+            }
+            plot_curves(lines).savefig(plot, dpi=150)
+    for name, by_method in scores.items():
+        counts = [one.count for one in by_method.values()]
+        if counts != [len(opened[name].truth.files)] * len(methods):
+            raise typer.Exit(SOME_FAILED)
+
+
+def _split(values: list[str] | None) -> list[str]:
+    names = (name.strip() for value in values or () for name in value.split(","))
+    return [*dict.fromkeys(filter(None, names))]
+
+
+def _checked_measures(measures: list[str], quick: bool) -> list[str]:
+    for measure in measures:
+        if measure not in LABELS:
+            raise ValueError(f"--measures takes any of {', '.join(LABELS)}, not {measure!r}.")
+        if quick and measure in ("s_measure", "weighted_f"):
+            raise ValueError(f"--quick leaves out {measure}, which --measures asks for.")
+    return measures
+
+
+def _method_names(maps: list[str], *, shorten: bool) -> dict[str, str]:
+    """Return the folders by the names to show. A short name lacks the parts that all share."""
+    from gpu_saliency.io.urls import redact
+    from gpu_saliency.metrics.folders import normalized_root
+
+    roots = [*dict.fromkeys(map(normalized_root, maps))]
+    names = [*map(redact, roots)]
+    if shorten:
+        parts = [[one for one in name.split("/") if one != _PLACEHOLDER] or ["."] for name in names]
+        while all(len(one) > 1 and one[0] == parts[0][0] for one in parts):
+            parts = [one[1:] for one in parts]
+        if len(set(short := ["/".join(one) for one in parts])) == len(names):
+            names = short
+    return dict(zip(names, roots, strict=True))
+
+
+def _open(methods: dict[str, str], masks: str, dataset: str) -> _Dataset:
+    """Pair a dataset's maps with its masks. A method may lack one of several named datasets."""
+    from gpu_saliency.io import storage
+    from gpu_saliency.metrics.folders import checked_root, list_folder
+    from gpu_saliency.metrics.pairing import open_maps
+
+    def folder(path: str) -> str:
+        if dataset and _PLACEHOLDER not in path:
+            return storage.join(path, dataset)
+        return path.replace(_PLACEHOLDER, dataset) if dataset else path
+
+    roots = {}
+    for method, path in methods.items():
+        try:
+            roots[method] = checked_root(folder(path))
+        except ValueError as error:
+            if not dataset:
+                raise
+            say(error)
+    truth = list_folder(folder(masks))
+    if not roots:
+        raise ValueError(f"No method has a folder of maps for {dataset}.")
+    return _Dataset(truth, roots, [open_maps(root, truth) for root in roots.values()])
+
+
+def _score(dataset: _Dataset, options: "ScoringOptions", record: _Recorder) -> dict[str, "Scores"]:
+    """Score each method on the masks that all of them have a good map for."""
+    from gpu_saliency.cli.progress import Display
+    from gpu_saliency.io.urls import redact
+    from gpu_saliency.metrics.scores import Totals
+    from gpu_saliency.metrics.scoring import score_folders
+
+    shown = [*map(redact, dataset.roots.values())]
+    totals = {method: Totals() for method in dataset.roots}
+    count, left_out = len(dataset.truth.files), 0
+    rows = score_folders(dataset.folders, dataset.truth, options, cpu_threads())
+    with Display("image", count) as display:
+        for row in display.track(rows):
+            record(row, shown)
+            for problem in dict.fromkeys(row.problems):
+                display.say(problem)
+            left_out += bool(row.problems)
+            for total, outcome in zip(totals.values(), row.outcomes, strict=True):
+                if not (row.problems or isinstance(outcome, str)):
+                    total.add(outcome)
+    for name, folder in zip(shown, dataset.folders, strict=True):
+        if extra := folder.unpaired:
+            say(f"{name}: no mask for {extra} of its maps, such as {folder.first_unpaired}.")
     if left_out:
-        raise typer.Exit(SOME_FAILED)
+        root = redact(dataset.truth.root)
+        say(f"Left {left_out} of {count} masks out of every score. They are in {root}.")
+    return {method: total.scores() for method, total in totals.items()} if left_out < count else {}
 
 
 def _check_plot_path(plot: Path, roots: list[str], truth: "Folder") -> None:
@@ -120,20 +222,18 @@ def _check_plot_path(plot: Path, roots: list[str], truth: "Folder") -> None:
 
 
 @contextmanager
-def _per_image_table(
-    path: Path | None, names: list[str]
-) -> Iterator[Callable[["MaskScores"], None]]:
+def _per_image_table(path: Path | None) -> Iterator[_Recorder]:
     """Yield a function that writes one mask's rows. The file appears only when it is complete."""
     from gpu_saliency.io import storage
     from gpu_saliency.metrics.scores import AVERAGED
 
     if path is None:
-        yield lambda _: None
+        yield lambda *_: None
         return
     if path.suffix.lower() != ".csv" or path.is_dir():
         raise ValueError(f"--per-image takes a file name that ends in .csv, not {path}.")
 
-    def record(row: "MaskScores") -> None:
+    def record(row: "MaskScores", names: list[str]) -> None:
         for name, outcome in zip(names, row.outcomes, strict=True):
             cells: dict[str, object] = {"mask": as_text(row.mask), "maps": as_text(name)}
             if isinstance(outcome, str):
@@ -151,30 +251,12 @@ def _per_image_table(
         draft.publish()
 
 
-def _json(scores: dict[str, "Scores"]) -> str:
-    summaries = {name: one.summary() for name, one in scores.items()}
-    return json.dumps(summaries if len(summaries) > 1 else summaries.popitem()[1])
-
-
-def _table(scores: dict[str, "Scores"]) -> str:
-    from rich.cells import cell_len
-
-    rows = [["", *map(printable, scores)]]
-    for measure, label in _LABELS.items():
-        values = [getattr(one, measure) for one in scores.values()]
-        if any(value is not None for value in values):
-            rows.append([label, *map(_cell, values)])
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        label.ljust(widths[0])
-        + "".join(
-            " " * (2 + width - cell_len(cell)) + cell
-            for cell, width in zip(cells, widths[1:], strict=True)
-        )
-        for label, *cells in rows
-    )
-
-
-def _cell(value: float | tuple[float, ...] | None) -> str:
-    first = value[0] if isinstance(value, tuple) else value
-    return "-" if first is None else str(first) if isinstance(first, int) else f"{first:.3f}"
+def _json(scores: dict[str, dict[str, "Scores"]]) -> str:
+    """Nest by dataset and by method, but not by an unnamed dataset, nor by its only method."""
+    nested = {
+        dataset: {method: one.summary() for method, one in by_method.items()}
+        for dataset, by_method in scores.items()
+    }
+    if "" not in nested:
+        return json.dumps(nested)
+    return json.dumps(nested[""] if len(nested[""]) > 1 else nested[""].popitem()[1])
