@@ -9,6 +9,7 @@ from gpu_saliency.cli.demo import demo
 from gpu_saliency.cli.doctor import doctor
 from gpu_saliency.cli.evaluate import evaluate
 from gpu_saliency.cli.export import export
+from gpu_saliency.cli.review import review
 from gpu_saliency.cli.run import run
 from gpu_saliency.cli.video import video
 
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command("eval")(evaluate)
+app.command()(review)
 app.command()(export)
 app.command()(video)
 app.command()(demo)

@@ -4,14 +4,12 @@ from typing import Annotated
 
 import typer
 
-from gpu_saliency.cli.options import WhereOption
+from gpu_saliency.cli.options import RunFolderArgument, WhereOption
 from gpu_saliency.cli.terminal import SOME_FAILED, refusals, say
 
 
 def export(
-    folder: Annotated[
-        str, typer.Argument(metavar="FOLDER", help="The output folder or URL of a run.")
-    ],
+    folder: RunFolderArgument,
     out: Annotated[
         str,
         typer.Option(

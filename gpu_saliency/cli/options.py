@@ -22,6 +22,9 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Change a parameter of the method."),
 ]
+RunFolderArgument = Annotated[
+    str, typer.Argument(metavar="FOLDER", help="The output folder or URL of a run.")
+]
 WhereOption = Annotated[
     str | None,
     typer.Option(

@@ -1,8 +1,9 @@
 """What a dataset format must provide."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, ClassVar, NamedTuple
 
 from gpu_saliency.datasets.jobs import EncodedImage, Job, Outcome, Report, RunConfig
@@ -14,6 +15,7 @@ from gpu_saliency.io.manifest.fields import Line
 from gpu_saliency.io.marks import HEAD_BYTES, Mark
 
 _MAX_NAME_BYTES = 255
+_CAPTION_NAMES = ("txt", "caption", "text")
 
 
 class Source(NamedTuple):
@@ -23,6 +25,16 @@ class Source(NamedTuple):
     members: Mapping[str, bytes] = {}  # Captions and the like, by what follows the key: ".txt".
     row: Any = None  # The other columns of a table's row, as an Arrow record batch.
     is_photo: bool = True  # False for a further image of a tar's sample, such as its depth map.
+
+    def caption(self) -> str:
+        for name in _CAPTION_NAMES:
+            if text := self.members.get(f".{name}"):
+                return text.decode(json.detect_encoding(text), "replace").strip()
+        fields = {} if self.row is None else self.row.to_pylist()[0]
+        with suppress(KeyError, TypeError, ValueError):
+            fields = dict(json.loads(self.members[".json"]))
+        texts = (text for name, text in fields.items() if str(name).lower() in _CAPTION_NAMES)
+        return next((text for text in texts if isinstance(text, str)), "")
 
 
 FetchSource = Callable[[Line], Source]
