@@ -1,39 +1,47 @@
-"""What each argument of a run is: a folder, a glob, a list or a single file."""
+"""What each argument of a run is: a folder, a glob, a list, a table of links or one image."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from gpu_saliency.batch import listing
 from gpu_saliency.batch.listing import EVERYTHING, Patterns
 from gpu_saliency.datasets import format_by_name
 from gpu_saliency.datasets.jobs import Input
 from gpu_saliency.io import storage
-from gpu_saliency.io.urls import redact
+from gpu_saliency.io.links import TEXT_TABLE, has_links, read_links
+from gpu_saliency.io.named import QUERY_IS_LOST, split_member
+from gpu_saliency.io.urls import has_lost_parameters, redact
 
 _LIST_SUFFIXES = (".txt", ".lst", ".list")
 
 
-def folders_and_files(arguments: Sequence[str]) -> tuple[dict[str, Patterns], list[str]]:
+def folders_and_files(arguments: Sequence[str]) -> tuple[dict[str, Patterns], list[Input]]:
     """Return the folders, each with its globs, and the single files."""
     folders: dict[str, Patterns] = {}
-    files, any_found = [], False
-    for argument in arguments:
+    files, any_found = list[Input](), False
+    for argument, member in map(split_member, arguments):
         if not argument:
             raise ValueError("An input's path is empty.")
         paths, is_glob = list(listing.absolute_paths(argument)), listing.WILDCARD.search(argument)
         for path in paths:
             if any_found and len(paths) > 1 and format_by_name(path) and not is_glob:
-                files.append(path)  # Checking each shard of a range would take a request each.
+                files.append(
+                    _explicit(path, member)
+                )  # Checking each shard of a range would take a request each.
             elif storage.at(path).is_folder():
                 folders[path] = EVERYTHING
             elif not storage.at(path).is_missing():
-                files.append(path)
+                files.append(_explicit(path, member))
             elif is_glob:
                 folder, patterns = listing.split_glob(path)
                 if not (storage.at(folder).is_folder() and next(_below(folder, patterns), None)):
                     raise FileNotFoundError(f"Nothing matches {redact(argument)}.")
                 folders[folder] = folders.get(folder, frozenset()) | patterns
             elif format_by_name(path):
-                files.append(path)  # It fails alone, like any image that cannot be read.
+                files.append(
+                    _explicit(path, member)
+                )  # It fails alone, like any image that cannot be read.
                 continue
             else:
                 missing = path if len(paths) > 1 else argument
@@ -44,18 +52,44 @@ def folders_and_files(arguments: Sequence[str]) -> tuple[dict[str, Patterns], li
     return folders, files
 
 
-def expand_lists(files: list[str]) -> Iterator[Input]:
-    """Yield the single files, with each list replaced by what it names."""
-    for file in files:
-        if not storage.at(file).naming_path().lower().endswith(_LIST_SUFFIXES):
-            yield Input(file, is_explicit=True)
-            continue
-        shown = redact(file)
-        for number, path in listing.listed_paths(file):
-            if _is_folder(path):
-                yield from (one._replace(list_file=shown, list_line=number) for one in _below(path))
-            else:
-                yield Input(path, is_explicit=True, list_file=shown, list_line=number)
+def expand_lists(files: list[Input], column: str | None) -> Iterator[Input]:
+    """Yield the single files, with each list and each table of links replaced by what it names."""
+    for source in files:
+        file, name = source.location, storage.at(source.location).naming_path()
+        if name.lower().endswith(_LIST_SUFFIXES):
+            yield from _listed(file)
+        elif column and (TEXT_TABLE.search(name) or has_links(file, column)):
+            yield from _linked(file, column)
+        elif TEXT_TABLE.search(name):
+            yield source._replace(error="this is a table. Name its column of links with --column")
+        else:
+            yield source
+
+
+def _listed(file: str) -> Iterator[Input]:
+    shown = redact(file)
+    for number, path, member in listing.listed_paths(file):
+        if member is None and _is_folder(path):
+            yield from (one._replace(list_file=shown, list_line=number) for one in _below(path))
+        else:
+            yield _explicit(path, member, shown, number)
+
+
+def _linked(table: str, column: str) -> Iterator[Input]:
+    """Tables are often scraped, so a value is one file, and never a folder or a range."""
+    shown, folder = redact(table), posixpath.dirname(storage.at(table).split_query()[0])
+    for number, link in read_links(table, column):
+        is_absolute = storage.at(link).is_remote or Path(link).is_absolute()
+        path = storage.absolute(link if is_absolute else storage.join(folder, link))
+        yield _explicit(path, None, shown, number)
+
+
+def _explicit(
+    path: str, member: str | None, list_file: str | None = None, list_line: int | None = None
+) -> Input:
+    error = QUERY_IS_LOST if has_lost_parameters(path) and storage.at(path).is_remote else None
+    members = None if member is None else frozenset([member])
+    return Input(path, None, True, list_file, list_line, error, members)
 
 
 def _below(folder: str, patterns: Patterns = EVERYTHING) -> Iterator[Input]:

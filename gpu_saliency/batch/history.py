@@ -3,7 +3,7 @@
 import pickle
 import sqlite3
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from gpu_saliency.io.manifest import parse_lines
 from gpu_saliency.io.manifest.fields import (
@@ -25,11 +25,21 @@ _KEPT_FIELDS = (
 )  # fmt: skip
 
 
-class Attempt(NamedTuple):
+@dataclass
+class Attempt:
     """What the lines of one attempt at an input add up to."""
 
-    results: int  # The number of images that have one.
-    failures: list[tuple[str, str]]  # Each failed image's member and error.
+    results: int = 0  # The number of images that have one.
+    failures: list[tuple[str, str]] = field(default_factory=list)  # Each one's member and error.
+    subset: set[str] | None = None  # The images of a shard that it covered, unless those were all.
+
+    def add(self, line: Line) -> None:
+        self.results += line["width"] is not None
+        if line["error"] is not None and line["key"] is not None:
+            self.failures.append((member_of(line), line["error"]))
+        if line["subset_row"] is not None:
+            self.subset = self.subset or set()
+            self.subset.add(member_of(line))
 
 
 class History:
@@ -43,9 +53,11 @@ class History:
         index.execute(
             "CREATE TABLE history (path BLOB PRIMARY KEY, time, format, name, attempt, line)"
         )
+        # An attempt that reached no image, as when a disk was not mounted, leaves the one before.
         index.executemany(
             "INSERT INTO history VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (path) DO UPDATE SET "
-            "time = ?2, format = ?3, name = ?4, attempt = ?5, line = ?6 WHERE ?2 >= time",
+            "time = ?2, format = ?3, name = ?4, attempt = coalesce(?5, attempt), line = ?6 "
+            "WHERE ?2 >= time",
             self._rows(parse_lines(manifest_files)),
         )
         index.execute("CREATE INDEX by_name ON history (name, format, time)")
@@ -66,12 +78,12 @@ class History:
         return self._line_where("name = ? AND format = ?", pack(name), format_name)
 
     def attempt_of(self, line: Line) -> Attempt:
-        """Return the attempt that a finished input's line ends."""
+        """Return the last attempt at a line's input that reached its images."""
         if not line["shard"]:
-            return Attempt(1, [])
+            return Attempt(results=1)
         query = "SELECT attempt FROM history WHERE path = ?"
         [pickled] = self._index.execute(query, (pack(input_file(line)),)).fetchone()
-        return Attempt(*pickle.loads(pickled))
+        return pickle.loads(pickled) if pickled else Attempt()
 
     def names(self) -> Iterator[tuple[str, str]]:
         """Yield every recorded name, with its format."""
@@ -87,25 +99,25 @@ class History:
             self.settings[settings_digest_of(line)] = line["settings"]
             self.newest_time = max(self.newest_time, line["time"])
             name = line["name"] and pack(line["name"])
-            pickled = pickle.dumps({field: line.get(field) for field in _KEPT_FIELDS})
-            totals = line["shard"] and pickle.dumps(tuple(attempt))
+            pickled = pickle.dumps({kept: line.get(kept) for kept in _KEPT_FIELDS})
+            has_images = line["shard"] and (line["finished"] or attempt.results or attempt.failures)
+            totals = pickle.dumps(attempt) if has_images else None
             yield pack(input_file(line)), line["time"], format_of(line), name, totals, pickled
 
 
 def _last_lines(lines: Iterable[Line]) -> Iterator[tuple[Line, Attempt]]:
     """Yield the last line of each attempt at an input, with the attempt."""
     first = last = None
-    results, failures = 0, list[tuple[str, str]]()
+    attempt = Attempt()
     for line in lines:
         if first and last and not _is_same_attempt(first, last, line):
-            yield last, Attempt(results, failures)
-            first, results, failures = None, 0, []
+            yield last, attempt
+            first, attempt = None, Attempt()
         first, last = first or line, line
-        results += line["width"] is not None
-        if line["error"] is not None:
-            failures.append((member_of(line), line["error"]))
+        if line["shard"]:
+            attempt.add(line)
     if last:
-        yield last, Attempt(results, failures)
+        yield last, attempt
 
 
 def _is_same_attempt(first: Line, last: Line, line: Line) -> bool:
@@ -113,6 +125,7 @@ def _is_same_attempt(first: Line, last: Line, line: Line) -> bool:
     if not (line["shard"] and last["shard"]):
         return False
     has_ended = last["finished"] or last["input"] == input_file(last)
-    starts_again = (line["input"], line["row"]) == (first["input"], first["row"])
+    is_first_again = (line["input"], line["row"]) == (first["input"], first["row"])
+    starts_again = is_first_again or line["subset_row"] == 0
     this_shard, last_shard = ((input_file(one), shard_version(one)) for one in (line, last))
     return this_shard == last_shard and not (has_ended or starts_again)

@@ -18,6 +18,7 @@ from gpu_saliency.datasets import FILES, FORMATS, format_by_name
 from gpu_saliency.datasets.jobs import Input, RunConfig
 from gpu_saliency.io import storage
 from gpu_saliency.io.digests import checksum
+from gpu_saliency.io.links import has_links
 from gpu_saliency.io.temporary_index import pack, unpack
 from gpu_saliency.io.urls import as_file_path, redact, redact_with_whole_query
 
@@ -41,6 +42,7 @@ class Inputs:
         self._own_outputs = OwnOutputs(config.out)
         self._resolve = functools.lru_cache(1024)(lambda folder: storage.at(folder).resolve())
         self.counts: Counter[str] = Counter()  # by format
+        self._link_tables: list[Input] = []  # Those in folders. Their links count as listed files.
         index.execute("CREATE TABLE unsorted (stem, location, details)")
         index.execute("CREATE TABLE listed (path BLOB PRIMARY KEY) WITHOUT ROWID")
 
@@ -49,7 +51,7 @@ class Inputs:
         folders, files = folders_and_files(self._arguments)
         for folder, prefix in sorted(_output_prefixes(folders).items()):
             yield from self._in_folder(self._resolve(folder), folders[folder], prefix)
-        yield from self._single_files(files)
+        yield from self._single_files(files + sorted(self._link_tables))
         if not self.counts.keys() & FORMATS.keys():
             raise ValueError(
                 f"Found no images in {', '.join(map(redact, self._arguments[:3]))}. Files that "
@@ -67,13 +69,21 @@ class Inputs:
         root = storage.join(redact(top), "")
         self._reserve_folders(prefix)
         for files in listing.walk(top, patterns):
-            self._store_unsorted(files)
+            self._store_unsorted(self._without_link_tables(files))
             for name in files.subfolders:
                 subfolder = storage.join(redact(files.folder), name)
                 self._reserve_folders(f"{prefix}{_relative(root, subfolder)}/")
             yield from self._sorted(root, prefix, files.folder.startswith(self._out[:-1]))
 
-    def _single_files(self, files: list[str]) -> Iterator[tuple[Input, bool]]:
+    def _without_link_tables(self, files: Iterable[Input]) -> Iterator[Input]:
+        column = self._settings.column
+        for source in files:
+            if column and has_links(source.location, column):
+                self._link_tables.append(source)
+            else:
+                yield source
+
+    def _single_files(self, files: list[Input]) -> Iterator[tuple[Input, bool]]:
         """Named and listed files are relative to the deepest folder that holds them all."""
         root, folders = None, DiskQueue[str]()
 
@@ -93,7 +103,7 @@ class Inputs:
                 if root is not None and path.startswith(root):
                     folders.append(previous_folder := folder)
 
-        self._store_unsorted(finding_root(expand_lists(files)))
+        self._store_unsorted(finding_root(expand_lists(files, self._settings.column)))
         is_in_out = False
         for folder in folders:
             self._reserve_folders(f"{_relative(root or '', f'{folder}/')}/")
@@ -127,14 +137,14 @@ class Inputs:
         for _, group in itertools.groupby(identified(), lambda pair: pair[0]):
             same_stem = [source for _, source in group]
             if len(same_stem) > 1:
-                new = filter(self._count_as_input, _with_distinct_urls(same_stem, root))
+                new = filter(self._count_as_input, _merged(_with_distinct_urls(same_stem, root)))
                 yield from _with_namesakes(list(new))
             elif self._count_as_input(same_stem[0]):
                 yield same_stem[0], False
 
     def _identified(self, source: Input, relative: str, resolve_links: bool) -> Input:
         """Fill in a listed file's path, relative path and format."""
-        location, stamp, is_explicit, list_file, list_line, error, *_ = source
+        location, stamp, is_explicit, list_file, list_line, error, members, *_ = source
         folder, _, name = location.rpartition("/")
         if resolve_links and (real_folder := self._resolve(folder or "/")) != folder:
             location = storage.join(real_folder, name)
@@ -152,7 +162,7 @@ class Inputs:
             error = "this is a video. Give it to `gpu-saliency video`"
         path = redact(location)
         return Input(
-            location, stamp, is_explicit, list_file, list_line, error, path, relative, kind
+            location, stamp, is_explicit, list_file, list_line, error, members, path, relative, kind
         )
 
     def _count_as_input(self, source: Input) -> bool:
@@ -192,6 +202,17 @@ def _with_distinct_urls(sources: list[Input], root: str) -> Iterator[Input]:
             path = redact_with_whole_query(source.location)
             source = source._replace(path=path, relative=_relative(root, as_file_path(path)))
         yield source
+
+
+def _merged(sources: Iterable[Input]) -> Iterator[Input]:
+    """Make one input of a shard whose members were named one by one. Its whole name takes all."""
+    by_path: dict[str, list[Input]] = {}
+    for source in sources:
+        by_path.setdefault(source.path, []).append(source)
+    for group in by_path.values():
+        chosen = [source.members for source in group if source.members is not None]
+        members = frozenset[str]().union(*chosen) if len(chosen) == len(group) else None
+        yield group[0]._replace(members=members)
 
 
 def _differ(urls: set[str]) -> bool:

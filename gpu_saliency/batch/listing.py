@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 
 from gpu_saliency.datasets.jobs import Input
 from gpu_saliency.io import storage
+from gpu_saliency.io.named import split_member
 from gpu_saliency.io.urls import redact
 
 WILDCARD = re.compile(r"[*?[]")
@@ -139,8 +140,8 @@ def _has_real_braces(path: str) -> bool:
     return storage.at(start + braces + rest.partition("/")[0]).exists()
 
 
-def listed_paths(file: str) -> Iterator[tuple[int, str]]:
-    """Yield a list's paths with the numbers of their lines.
+def listed_paths(file: str) -> Iterator[tuple[int, str, str | None]]:
+    """Yield a list's paths, with the numbers of their lines and any member after "::".
 
     Relative paths start in the list's folder or in the working directory. The first path that is
     found in one of the two decides for all.
@@ -148,6 +149,7 @@ def listed_paths(file: str) -> Iterator[tuple[int, str]]:
     bases = posixpath.dirname(storage.at(file).split_query()[0]), os.getcwd()
     base, is_first = None, True
     for number, line in _read_list(file):
+        line, member = split_member(line)
         path = os.fsdecode(line.encode("utf-8", "surrogateescape"))  # in any locale
         if storage.at(line).is_remote:
             path = line
@@ -156,7 +158,7 @@ def listed_paths(file: str) -> Iterator[tuple[int, str]]:
             path = storage.join(base or bases[0], path)
         is_title = is_first and _COLUMN_TITLE.fullmatch(line)
         if not is_title or storage.at(path).exists():
-            yield from ((number, spelled) for spelled in absolute_paths(path))
+            yield from ((number, spelled, member) for spelled in absolute_paths(path))
         is_first = False
 
 

@@ -94,7 +94,10 @@ class Planner:
         return self.outputs.start(job, line, old_path)
 
     def _skip(self, job: Job, line: Line) -> None:
-        images, failures = self.history.attempt_of(line)
+        attempt = self.history.attempt_of(line)
+        failures = [(member, error) for member, error in attempt.failures if job.takes(member)]
+        named = job.input.members
+        images = attempt.results if named is None else max(len(named) - len(failures), 0)
         for member, error in failures:
             self.summary.failed_before += 1
             self.on_failure(f"{job.input.path}::{member}", error)

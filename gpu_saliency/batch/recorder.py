@@ -55,14 +55,16 @@ class Recorder:
         outcomes, count = ((), 0) if report.is_discarded else (report.outcomes, report.images)
         for number, outcome in enumerate(itertools.chain(outcomes, own), 1):
             name = path if outcome.member is None else f"{path}::{outcome.member}"
-            yield self._line(report, name, outcome, is_last=number == count + len(own))
+            yield self._line(report, name, outcome, number, is_last=number == count + len(own))
             if outcome.error is not None:
                 summary.failed += 1
                 self._on_failure(name, outcome.error)
             elif outcome.size:
                 summary.done += 1
 
-    def _line(self, report: Report, name: str, outcome: Outcome, *, is_last: bool) -> str:
+    def _line(
+        self, report: Report, name: str, outcome: Outcome, number: int, *, is_last: bool
+    ) -> str:
         job, source = report.job, report.job.input
         is_all_ok = not (report.error or report.failed)
         is_shard = FORMATS[source.format].is_shard
@@ -77,6 +79,7 @@ class Recorder:
             "version": VERSION,
             "input": name,
             "row": outcome.row,
+            "subset_row": None if source.members is None or outcome.row is None else number - 1,
             **outcome.findings(),
             "outputs": outcome.outputs,
             "cutout": job.cutout._asdict() if "cutout" in job.kinds else None,

@@ -71,6 +71,7 @@ class ExistingOutputs:
             and not (self._config.overwrite and self.has_different_settings(line))
             and ("cutout" not in job.kinds or job.cutout == _cutout_of(line))
             and all(self._is_intact(job, line, kind) for kind in job.kinds)
+            and self._has_members(job, line)
             and (line["linked_files"] is None or self._has_same_linked_files(job, line))
         )
 
@@ -86,7 +87,8 @@ class ExistingOutputs:
         kinds_to_save = products.sorted_keys({*job.kinds, *present})
         if "cutout" not in job.kinds:
             job = job._replace(cutout=_cutout_of(line))
-        return job._replace(kinds=kinds_to_save, owns_name=True, earlier_failures=failures)
+        job = job._replace(kinds=kinds_to_save, owns_name=True, earlier_failures=failures)
+        return self._with_earlier_members(job, line) if line["shard"] else job
 
     def start(self, job: Job, line: Line | None, old_path: str | None) -> Job:
         """Prepare a job that has never succeeded, and give it a conflict if a file is in its way.
@@ -108,6 +110,21 @@ class ExistingOutputs:
             except FileExistsError as error:
                 return job._replace(conflict=f"{error}. Use another output folder.")
         return prepared
+
+    def _has_members(self, job: Job, line: Line) -> bool:
+        subset = self._history.attempt_of(line).subset if line["shard"] else None
+        return subset is None or (job.input.members is not None and job.input.members <= subset)
+
+    def _with_earlier_members(self, job: Job, line: Line) -> Job:
+        """A shard's output is replaced as a whole, so it has to keep the images that it has."""
+        named, attempt = job.input.members, self._history.attempt_of(line)
+        if attempt.subset is None:
+            is_whole = attempt.results or attempt.failures
+            return job._replace(input=job.input._replace(members=None)) if is_whole else job
+        job = job._replace(earlier_members=frozenset(attempt.subset))
+        if job.earlier_failures is None or (named is not None and named <= attempt.subset):
+            return job
+        return job._replace(earlier_failures=_UNKNOWN_FAILURES)  # The new images may fail too.
 
     def _has_same_linked_files(self, job: Job, line: Line) -> bool:
         dataset_format, column = FORMATS[job.input.format], self._config.settings.column

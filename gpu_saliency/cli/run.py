@@ -35,7 +35,7 @@ def run(
         typer.Argument(
             metavar="INPUT",
             help="Images, folders, quoted globs, .txt lists of paths, tar shards, Parquet files, "
-            "ranges such as train-{00..99}.tar, or their URLs.",
+            "SHARD::MEMBER, ranges such as train-{00..99}.tar, or their URLs.",
         ),
     ],
     out: Annotated[
@@ -96,7 +96,9 @@ def run(
     column: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="The image column of Parquet files.", rich_help_panel=_SHARDS
+            metavar="NAME",
+            help="The column of images in Parquet files, or of links in Parquet, CSV or TSV files.",
+            rich_help_panel=_SHARDS,
         ),
     ] = None,
     devices: Annotated[

@@ -34,6 +34,7 @@ class Input(NamedTuple):
     list_file: str | None = None
     list_line: int | None = None
     error: str | None = None  # Why it is certain to fail.
+    members: frozenset[str] | None = None  # Only these images of a shard were named.
     path: str = ""  # What the manifest calls it: absolute, with folders' links resolved, redacted.
     relative: str = ""  # Its path within the dataset, after which its outputs are named.
     format: str = ""
@@ -53,6 +54,12 @@ class Job(NamedTuple):
     # The number of failed images in the shard's existing results. None if there are none, or if
     # they stop where the shard was truncated.
     earlier_failures: int | None = None
+    earlier_members: frozenset[str] = frozenset()  # The subset of a shard that has results so far.
+
+    def takes(self, member: str) -> bool:
+        """Say whether one of a shard's images is to be done."""
+        named = self.input.members
+        return named is None or member in named or member in self.earlier_members
 
 
 class RunConfig(NamedTuple):

@@ -147,13 +147,16 @@ class ParquetFormat(ShardFormat):
         column, is_copied = reader.image_column(config.settings.column), SOURCE in job.kinds
         rows = itertools.count()
         for batch in reader.batches(None if is_copied else [column]):
-            images = []
-            for cell, row in zip(cells_in(batch, column), rows, strict=False):
+            images, places = [], []
+            for (place, cell), row in zip(enumerate(cells_in(batch, column)), rows, strict=False):
                 content, key = content_of(cell, job.input.location), _key(cell.path, row)
                 report.linked_files = _with_stamp(report.linked_files, content)
-                images.append(EncodedImage(content, str(row), key, row, row / reader.rows))
-            if is_copied:
-                copy = _with_files(batch, column, [_copy(one.content, config) for one in images])
+                if job.takes(str(row)):
+                    images.append(EncodedImage(content, str(row), key, row, row / reader.rows))
+                    places.append(place)
+            if is_copied and images:
+                taken = batch if len(places) == len(batch) else batch.take(places)
+                copy = _with_files(taken, column, [_copy(one.content, config) for one in images])
                 images[0] = images[0]._replace(extra=copy, extra_bytes=copy.nbytes)
             yield from images
 

@@ -12,7 +12,7 @@ from gpu_saliency.datasets.base import DatasetFormat, Source
 from gpu_saliency.datasets.verification import StoredError, check_input, check_output
 from gpu_saliency.io import storage
 from gpu_saliency.io.encoders import find_mark
-from gpu_saliency.io.manifest.fields import Line, format_of, input_file
+from gpu_saliency.io.manifest.fields import Line, format_of, input_file, output_row
 from gpu_saliency.io.marks import HEAD_BYTES
 
 Opened = TypeVar("Opened")
@@ -70,7 +70,7 @@ class RunReader:
             return StoredError(f"the run saved no {kind}")
         try:
             with self._pictures.opened(line) as fetch:
-                content = fetch(name, line["row"] or 0) or b""
+                content = fetch(name, output_row(line)) or b""
             mark = find_mark(content[:HEAD_BYTES])
             check_output(name, (len(content), mark), (line["output_sizes"][kind], line["mark"]))
         except (OSError, ValueError) as error:

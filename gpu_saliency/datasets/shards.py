@@ -13,8 +13,10 @@ from gpu_saliency.datasets.jobs import EncodedImage, Outcome, Report, RunConfig
 from gpu_saliency.datasets.verification import Fetch, StoredError, check_output, output_path
 from gpu_saliency.io import storage
 from gpu_saliency.io.digests import checksum
+from gpu_saliency.io.formats import TransientImageError
 from gpu_saliency.io.manifest.fields import Line
 from gpu_saliency.io.marks import HEAD_BYTES
+from gpu_saliency.io.shards import NO_SUCH_MEMBER
 from gpu_saliency.io.storage.base import BLOCK_BYTES, Draft
 
 
@@ -42,7 +44,7 @@ class ShardWriter(Writer):
     def add(self, image: EncodedImage, outcome: Outcome) -> dict[str, str]:
         if outcome.error and not self._first_failure:
             self._first_failure = f"{image.member} ({outcome.error})"
-        if not self._job.kinds:
+        if not self._job.kinds or image.row is None:
             return {}
         if self._draft is None:
             self._format.check_writable(self._path, self._job, self._config)
@@ -80,7 +82,7 @@ class ShardFormat(DatasetFormat):
 
     @abstractmethod
     def _images(self, file: IO[bytes], report: Report, config: RunConfig) -> Iterator[EncodedImage]:
-        """Yield the images of an input shard."""
+        """Yield those images of an input shard that the job `takes`."""
 
     @abstractmethod
     def _open_output(self, file: IO[bytes]) -> AbstractContextManager[Fetch]:
@@ -103,7 +105,14 @@ class ShardFormat(DatasetFormat):
             report.download_stamp = shard.download_stamp
             report.checksum = checksum(iter(lambda: file.read(BLOCK_BYTES), b""))
             file.seek(0)
-            yield from self._images(file, report, config)
+            missing = set(report.job.input.members or ())
+            for image in self._images(file, report, config):
+                missing.discard(image.member or "")
+                yield image
+        # A mistyped name is no result of the shard, so it must not be recorded as a lasting one.
+        yield from (
+            EncodedImage(TransientImageError(NO_SUCH_MEMBER), one) for one in sorted(missing)
+        )
 
     def stem(self, relative: str) -> str:
         return self.extension.sub("", relative)

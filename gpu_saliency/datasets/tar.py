@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from typing import IO, NamedTuple
 
 from gpu_saliency.datasets.base import FetchSource, Source
-from gpu_saliency.datasets.jobs import SOURCE, EncodedImage, Outcome, Report, RunConfig
+from gpu_saliency.datasets.jobs import SOURCE, EncodedImage, Job, Outcome, Report, RunConfig
 from gpu_saliency.datasets.shards import ShardFormat, ShardWriter
 from gpu_saliency.datasets.verification import Fetch, StoredError
 from gpu_saliency.io import storage
@@ -103,13 +103,19 @@ class TarFormat(ShardFormat):
             for row, (key, members) in enumerate(shard.samples()):
                 images = _image_members(members, chosen)
                 has_images = has_images or bool(images)
+                if job.input.members is None:
+                    taken = images
+                elif not (taken := _named_members(members, images, job)):
+                    continue
+                all_images, images = {*images, *taken}, taken
                 is_copied = SOURCE in job.kinds and (images or not _is_sample(members))
                 if not (chosen or is_copied):
-                    report.not_images += len(members) - len(images)
+                    report.not_images += len(members) - len(all_images)
                 contents = {one: _read(shard, one) for one in members if is_copied}
-                analysed = set(images)
                 copies = {
-                    _ending(member.name): config.aligned(content) if member in analysed else content
+                    _ending(member.name): config.aligned(content)
+                    if member in all_images
+                    else content
                     for member, content in contents.items()
                     if isinstance(content, bytes)
                 }
@@ -127,6 +133,8 @@ class TarFormat(ShardFormat):
                     blank = blank._replace(extra=None, extra_bytes=0)
             if shard.cut:
                 raise shard.cut
+        if job.input.members is not None:
+            return  # Each member that is missing fails by its own name.
         if not has_images and job.kinds and job.earlier_failures is not None:
             raise ShardError("it has lost its images, so its earlier output stays")
         if not has_images and chosen:
@@ -182,6 +190,11 @@ def _image_members(members: list[Member], chosen: str | None) -> list[Member]:
         return [one for one in members if _ending(one.name).lower() == f".{chosen}"][:1]
     images = [member for member in members if is_image_name(member.name)]
     return sorted(images, key=_photo_first) if len(images) > 1 else images
+
+
+def _named_members(members: list[Member], images: list[Member], job: Job) -> list[Member]:
+    """A member that is named is an image, whatever its extension and whatever --member says."""
+    return [one for one in dict.fromkeys(images + members) if job.takes(one.name)]
 
 
 def _photo_first(member: Member) -> tuple[bool, bool, bool, str]:

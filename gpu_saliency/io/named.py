@@ -1,7 +1,6 @@
 """Fetches an image by any name that a manifest has: a path, a URL, SHARD::MEMBER or TABLE::ROW."""
 
 import os
-import re
 import threading
 import weakref
 from collections.abc import Callable
@@ -12,9 +11,9 @@ from pathlib import Path
 from gpu_saliency.io import parquet, shards, storage
 from gpu_saliency.io.formats import ImageError, MissingImageError
 from gpu_saliency.io.storage.base import Stamp
+from gpu_saliency.io.urls import has_lost_parameters
 
 _OPEN_SHARDS = 4
-_QUERY_DIGEST = re.compile(r"https?://[^#]*#[0-9a-f]{16}")
 
 QUERY_IS_LOST = (
     "a manifest leaves a URL's query out of its name, so this name leads to no file. Give the "
@@ -40,17 +39,12 @@ def split_member(name: str) -> tuple[str, str | None]:
     return name, None
 
 
-def has_lost_its_query(location: str) -> bool:
-    """Say whether this is a URL as a manifest shows it, which would fetch some other file."""
-    return _QUERY_DIGEST.fullmatch(location) is not None
-
-
 def fetch(name: str) -> bytes | str | Path:
     """Return an image's bytes, or its path if it is a file on a disk, or raise an `ImageError`."""
     location, member = split_member(name)
     if member is None and not storage.at(location).is_remote:
         return name
-    if has_lost_its_query(location):
+    if has_lost_parameters(location):
         raise ImageError(QUERY_IS_LOST)
     file = storage.at(storage.absolute(location))
     try:

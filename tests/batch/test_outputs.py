@@ -66,6 +66,7 @@ def test_every_kind_of_output_and_the_manifests_line(run, photos, out):
         "input": str(source),
         "key": None,
         "row": None,
+        "subset_row": None,
         "status": "ok",
         "error": None,
         "outputs": outputs,

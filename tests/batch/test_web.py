@@ -214,3 +214,44 @@ def test_a_recorded_name_is_not_fetched_without_its_query(run, site, out):
     said = run(redact(f"{site.url}/a.jpg?id=1"), "-o", out, status=1)
     assert "Give the original URL" in said
     assert not site.requests
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv", "t.csv.gz", "t.tsv", "excel.csv"])
+def test_links_in_a_column(run, site, photos, out, name):
+    pandas = pytest.importorskip("pandas")
+    paths = ["/a,b.jpg", "/{1..2}.jpg?w=1&sig=SECRET", "/gone.jpg"]
+    site.files = {"/a,b.jpg": encoded(0), "/%7B1..2%7D.jpg?w=1&sig=SECRET": encoded(1)}
+    links = [*(site.url + path for path in paths), None, "near.jpg", "."]
+    table = pandas.DataFrame({"caption": ['a "red", square'] * 6, "url": links})
+    make(photos, "near.jpg", first_seed=4)
+    if name.endswith("parquet"):
+        table.to_parquet(photos / name)
+    else:
+        style = {"t.tsv": {"sep": "\t"}, "excel.csv": {"sep": ";", "encoding": "utf-8-sig"}}
+        table.to_csv(photos / name, index=False, **style.get(name, {}))
+    assert "--column" in run(photos / name, "-o", out / "unnamed", status=1)
+    said = run(photos / name, "-o", out, "--column", "url", status=1)
+    lines = sorted(gs.read_manifest(out), key=lambda line: line["list_line"])
+    assert [(line["list_line"], line["status"]) for line in lines] == [
+        (1, "ok"), (2, "ok"), (3, "error"), (5, "ok"), (6, "error"),
+    ]  # fmt: skip
+    assert "SECRET" not in said + str(lines)
+    for line in (line for line in lines if line["status"] == "ok"):
+        found = pixels_of(out / line["outputs"]["map"])
+        np.testing.assert_array_equal(found, expected_map(encoded(line["list_line"] - 1)))
+    assert "2 failed, 3 already done" in run(photos, "-o", out, "--column", "url", status=1)
+
+
+def test_a_table_that_cannot_give_all_its_links_is_refused(run, tmp_path, out):
+    (table := tmp_path / "t.csv").write_text('text,link\n"12 inch,a.jpg\nb,b.jpg\n')
+    assert "Its columns are text, link" in run(table, "-o", out, "--column", "url", status=2)
+    assert "in line 3" in run(table, "-o", out, "--column", "link", status=2)
+
+
+def test_detect_takes_urls_and_members_of_remote_shards(site, tmp_path):
+    shard = make_tar(tmp_path / "0.tar", {"1.jpg": encoded(1)}).read_bytes()
+    site.files = {"/1.jpg": encoded(1), "/0.tar?sig=1": shard}
+    for path in ("/1.jpg", "/0.tar?sig=1::1.jpg"):
+        assert gs.detect(site.url + path, "fasa").objects == gs.detect(encoded(1), "fasa").objects
+    with pytest.raises(gs.ImageError, match=r"2.jpg': cannot open the file: .*404"):
+        gs.detect(f"{site.url}/2.jpg?token=SECRET")

@@ -52,6 +52,7 @@ class Line(TypedDict):
     input: str
     key: str | None
     row: int | None
+    subset_row: int | None
     status: Literal["ok", "error"]
     error: str | None
     outputs: dict[str, str]
@@ -89,6 +90,11 @@ def input_file(line: Line) -> str:
 def member_of(line: Line) -> str:
     """Return what follows "::" in a line's input, or "" if the line is about a whole file."""
     return line["input"].removeprefix(input_file(line)).removeprefix("::")
+
+
+def output_row(line: Line) -> int:
+    """Return an image's position in its output table."""
+    return (line["row"] if line["subset_row"] is None else line["subset_row"]) or 0
 
 
 def format_of(line: Line) -> str:

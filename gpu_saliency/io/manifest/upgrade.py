@@ -106,7 +106,8 @@ def _with_redacted_names(line: Any) -> Line:
 def _with_fields_of_0_4(line: Any) -> Any:
     """Earlier releases did not say whether a failure can pass, so it is tried once more."""
     finished = line["shard"]["complete"] if line["shard"] else line["status"] == "ok"
-    return line | dict.fromkeys(("cutout", "linked_files", "max_pixels")) | {"finished": finished}
+    unknown = dict.fromkeys(("cutout", "linked_files", "max_pixels", "subset_row"))
+    return line | unknown | {"finished": finished}
 
 
 def _changed_parameters(settings: Any) -> list[str]:
