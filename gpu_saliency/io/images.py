@@ -302,7 +302,7 @@ def _metadata(stored: StoredImage, pixels: NDArray[np.uint8]) -> Metadata:
         and profile[16:20] == (b"RGB " if pixels.shape[2] > 2 else b"GRAY")
     ):
         profile = None
-    across, down = map(float, stored.info.get("dpi") or (0, 0))
+    across, down = map(float, stored.dpi() or (0, 0))
     if not (1 < across < math.inf and 1 < down < math.inf):  # 1 stands for "unknown".
         return Metadata(profile)
     if stored.orientation >= 5:

@@ -226,6 +226,13 @@ def test_the_profile_and_resolution_describe_the_decoded_pixels(kind):
     assert read_image(encode(PHOTO[..., 0], kind, icc_profile=profile)).metadata == (None, None)
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_a_resolution_that_only_the_exif_states(kind):
+    exif = Image.Exif()
+    exif.update({282: 100.0, 283: 50.0, 296: 3})  # Across and down, per centimetre.
+    assert read_image(encode(PHOTO, kind, exif=exif)).metadata.dpi == pytest.approx((254, 127))
+
+
 def test_an_opened_grey_tiff_is_upright_on_every_page(tmp_path):
     first, second = (Image.fromarray(np.rot90(PHOTO[..., index])) for index in (0, 1))
     first.save(tmp_path / "a.tif", exif=orientation_tag(6), save_all=True, append_images=[second])

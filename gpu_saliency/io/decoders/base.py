@@ -63,6 +63,23 @@ class StoredImage:
     info: Mapping[Any, Any]  # Metadata under Pillow's keys, such as "icc_profile" and "dpi"
     reduction: int = 1  # A JPEG may be decoded this many times smaller than `size`.
 
+    def dpi(self) -> tuple[float, float] | None:
+        """Return the resolution that the format's own field states, or else that of its EXIF."""
+        if (stated := self.info.get("dpi")) or "exif" not in self.info:
+            return stated
+        try:
+            tags, names = Image.Exif(), ExifTags.Base
+            tags.load(self.info["exif"])
+            unit = tags.get(names.ResolutionUnit, 2)
+            return dots_per_inch(unit, tags[names.XResolution], tags[names.YResolution])
+        except Exception:  # Pillow raises almost any type on broken EXIF data.
+            return None
+
+
+def dots_per_inch(exif_unit: int, across: float, down: float) -> tuple[float, float] | None:
+    scale = {2: 1.0, 3: 2.54}.get(exif_unit)
+    return None if scale is None else (across * scale, down * scale)
+
 
 def checked_orientation(value: Any) -> int:
     return int(value) if value in range(1, 9) else 1

@@ -3,13 +3,12 @@
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import Image
 
 from gpu_saliency.io.decoders import pillow
 from gpu_saliency.io.decoders.base import (
@@ -19,6 +18,7 @@ from gpu_saliency.io.decoders.base import (
     Picture,
     Size,
     StoredImage,
+    dots_per_inch,
     fit_size,
 )
 from gpu_saliency.io.formats import ImageError
@@ -144,21 +144,10 @@ def _metadata(header: list[Segment]) -> dict[Any, Any]:
         elif body.startswith(_PROFILE):
             parts.append(body[len(_PROFILE) :])  # Two bytes give its number and the total.
         elif body.startswith(b"JFIF\0") and len(body) >= 12:
-            info["dpi"] = _dots_per_inch(body[7] + 1, *struct.unpack_from(">HH", body, 8))
+            info["dpi"] = dots_per_inch(body[7] + 1, *struct.unpack_from(">HH", body, 8))
     if parts:
         info["icc_profile"] = b"".join(part[2:] for part in sorted(parts))
-    if "exif" in info and not info.get("dpi"):
-        with suppress(Exception):  # Pillow raises almost any type on broken EXIF data.
-            tags, names = Image.Exif(), ExifTags.Base
-            tags.load(info["exif"])
-            unit = tags.get(names.ResolutionUnit, 2)
-            info["dpi"] = _dots_per_inch(unit, tags[names.XResolution], tags[names.YResolution])
     return info
-
-
-def _dots_per_inch(exif_unit: int, across: float, down: float) -> tuple[float, float] | None:
-    scale = {2: 1.0, 3: 2.54}.get(exif_unit)
-    return None if scale is None else (across * scale, down * scale)
 
 
 def _reduction(size: Size, orientation: int, request: DecodeRequest) -> int:
