@@ -52,19 +52,21 @@ class Listing:
             yield Input(start, error=f"cannot list the folder: {storage.cause(error)}")
 
 
-def walk(
-    folder: str, patterns: Patterns = EVERYTHING, ancestors: tuple[str, ...] = ()
-) -> Iterator[Listing]:
+def walk(top: str, patterns: Patterns = EVERYTHING) -> Iterator[Listing]:
     """Yield the folders in an order that every machine agrees on. Exhaust each before the next.
 
     Links are followed, unless they lead in a circle.
     """
-    real = storage.at(folder).resolve()
-    if any(f"{ancestor}/".startswith(storage.join(real, "")) for ancestor in ancestors):
-        return
-    yield (listing := Listing(folder, patterns))
-    for name, rest in sorted(listing.subfolders.items()):
-        yield from walk(storage.join(folder, name), rest, (*ancestors, real))
+    waiting: list[tuple[str, Patterns, tuple[str, ...]]] = [(top, patterns, ())]
+    while waiting:
+        folder, patterns, ancestors = waiting.pop()
+        real = storage.join(storage.at(folder).resolve(), "")
+        if any(ancestor.startswith(real) for ancestor in ancestors):
+            continue
+        yield (listing := Listing(folder, patterns))
+        ancestors += (real,)
+        for name, rest in sorted(listing.subfolders.items(), reverse=True):
+            waiting.append((storage.join(folder, name), rest, ancestors))
 
 
 def _is_broken_link(path: str) -> bool:

@@ -1,6 +1,7 @@
 """Which files are inputs, and what their outputs are called."""
 
 import glob
+import inspect
 import os
 import sys
 from pathlib import Path
@@ -272,3 +273,15 @@ def test_the_missing_folder_of_a_choice_is_named(run, photos, out):
 def test_a_link_to_a_folder_that_is_gone_fails_by_name(run, photos, out, tmp_path):
     (make(photos, "1.jpg") / "train").symlink_to(tmp_path / "unmounted")
     assert f"{photos}/train/: cannot list the folder" in run(photos, "-o", out, status=1)
+
+
+def test_folders_deeper_than_pythons_recursion_limit(run, photos, out):
+    run(make(photos, "0.jpg"), "-o", out)  # Imports need the usual limit.
+    make(photos, "d/" * 149 + "1.jpg")
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(len(inspect.stack(0)) + 100)
+    try:
+        run(photos, "-o", out)
+    finally:
+        sys.setrecursionlimit(limit)
+    assert files_in(out) == {"0.png", "d/" * 149 + "1.png"}

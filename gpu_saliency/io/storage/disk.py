@@ -118,7 +118,10 @@ class DiskPath(StoragePath):
         try:
             os.replace(partial, self.path)
         except FileNotFoundError:
-            os.makedirs(os.path.dirname(self.path), exist_ok=True)
+            # os.makedirs recurses, and so fails on a very deep path.
+            missing = itertools.takewhile(lambda one: not one.exists(), Path(self.path).parents)
+            for folder in reversed(list(missing)):
+                folder.mkdir(exist_ok=True)
             os.replace(partial, self.path)
 
 
