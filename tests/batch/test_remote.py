@@ -184,3 +184,31 @@ def test_a_subfolder_that_cannot_be_listed_fails_by_name(run, out, monkeypatch):
     said = run(root, "-o", out, status=1)
     assert f"Failed: {root}/locked/: cannot list the folder: Access Denied" in said
     assert files_in(out) == {"1.png"}
+
+
+FAILING_UPLOAD = """
+import s3fs, sys
+from gpu_saliency.io import storage
+
+def refuse(file):
+    raise PermissionError("Access Denied")
+
+s3fs.S3File.commit = refuse
+with storage.at(sys.argv[1]).draft() as draft:
+    draft.file.write(b"shard")
+    draft.publish()
+"""
+
+
+def test_no_unfinished_upload_stays(bucket, tmp_path):
+    def unfinished():
+        uploads = bucket.client.list_multipart_uploads(Bucket=bucket.name).get("Uploads", [])
+        return [upload["Key"] for upload in uploads]
+
+    arguments = [sys.executable, "-c", FAILING_UPLOAD, f"{bucket.url}/0.tar"]
+    assert b"Access Denied" in subprocess.run(arguments, cwd=CHECKOUT, capture_output=True).stderr
+    assert (unfinished(), bucket.keys("")) == ([], [])
+    for key in ("0.tar", "0.tar.old"):  # A killed run leaves the first, and the other is not ours.
+        bucket.client.create_multipart_upload(Bucket=bucket.name, Key=key)
+    command(make_tar(tmp_path / "0.tar", {"1.jpg": encoded(0)}), "-o", bucket.url)
+    assert unfinished() == ["0.tar.old"]

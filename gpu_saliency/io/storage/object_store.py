@@ -88,9 +88,16 @@ class ObjectStorePath(StoragePath):
             file.seek(0)
             with self._filesystem() as filesystem:
                 # With autocommit, closing after a failure would publish what had been sent so far.
-                with filesystem.open(self.path, "wb", autocommit=False) as target:
-                    shutil.copyfileobj(file, target)
-                target.commit()
+                target = filesystem.open(self.path, "wb", autocommit=False)
+                try:
+                    with target:
+                        shutil.copyfileobj(file, target)
+                    target.commit()
+                except BaseException:
+                    with suppress(Exception):  # The store may be out of reach by now.
+                        target.discard()
+                    raise
+            self._abort_killed_uploads()
 
         file = tempfile.TemporaryFile()  # noqa: SIM115
         try:
@@ -106,6 +113,16 @@ class ObjectStorePath(StoragePath):
     def write_bytes(self, content: bytes, staging: str) -> None:
         with self._filesystem() as filesystem:
             filesystem.pipe_file(self.path, content)
+
+    def _abort_killed_uploads(self) -> None:
+        """S3 keeps, hides and bills the parts that a killed process had sent for this key."""
+        with suppress(OSError), self._filesystem() as s3:  # Listing them needs its own permission.
+            if not hasattr(s3, "call_s3"):
+                return
+            bucket, key, _ = s3.split_path(self.path)
+            listing = s3.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key)
+            for number in (up["UploadId"] for up in listing.get("Uploads", []) if up["Key"] == key):
+                s3.call_s3("abort_multipart_upload", Bucket=bucket, Key=key, UploadId=number)
 
     @contextmanager
     def _filesystem(self) -> Iterator[Any]:
