@@ -1,8 +1,12 @@
 """The gpu-saliency command. Each subcommand imports its machinery only when it runs."""
 
-from typing import Annotated
+import os
+import re
+import signal
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from gpu_saliency import __version__
 from gpu_saliency.cli.demo import demo
@@ -11,9 +15,25 @@ from gpu_saliency.cli.evaluate import evaluate
 from gpu_saliency.cli.export import export
 from gpu_saliency.cli.review import review
 from gpu_saliency.cli.run import run
+from gpu_saliency.cli.terminal import INTERRUPTED, printable
 from gpu_saliency.cli.video import video
+from gpu_saliency.io.urls import redact
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # A usage error quotes the arguments. Its class moves between versions of Typer.
+            if hasattr(error, "format_message") and hasattr(error, "message"):
+                words = re.sub(r"[^\s'(]\S*[^\s').]", lambda word: redact(word[0]), error.message)
+                error.message = printable(words)
+            raise
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Find the salient object in images and video.",
     no_args_is_help=True,
     add_completion=False,
@@ -45,4 +65,13 @@ def _options(
 
 
 def main() -> None:
-    app(prog_name="gpu-saliency")
+    # A scheduler's SIGTERM and a closed terminal end a command as Ctrl-C does, without drafts.
+    for name in ("SIGTERM", "SIGHUP"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        app(prog_name="gpu-saliency")
+    except SystemExit as ending:
+        if ending.code == INTERRUPTED:
+            os._exit(INTERRUPTED)  # Python would wait for threads that wait for a slow server.
+        raise

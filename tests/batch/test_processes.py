@@ -67,7 +67,7 @@ def test_the_default_method_on_a_terminal(photos, out):
     np.testing.assert_array_equal(found, expected_map(photos / "1.jpg", "ensemble"))
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_run_leaves_no_worker_or_partial_file_and_resumes(run, photos, out, how):
     numbered(photos, 400)
     process = start(photos, "-o", out, "--workers", 2)
@@ -75,7 +75,7 @@ def test_a_stopped_run_leaves_no_worker_or_partial_file_and_resumes(run, photos,
     os.killpg(process.pid, how)
     status, said = finish(process)
     assert "Traceback" not in said
-    if how == signal.SIGINT:
+    if how != signal.SIGKILL:
         assert (status, "Interrupted" in said) == (130, True)
         assert not any(out.glob(".*"))
     assert len(list(out.glob("*.png"))) < 400
@@ -270,3 +270,26 @@ def test_a_function_of_the_users_in_worker_processes(photos, out):
     assert line["settings"]["method"] == line["settings"]["qualified_name"] == "mine:redness"
     expected = expected_map(photos / "000.jpg", redness)
     np.testing.assert_array_equal(pixels_of(out / "000.png"), expected)
+
+
+def start_with_method(photos, out, *lines):
+    header = ["import os, signal, subprocess", "def method(image):"]
+    (photos.parent / "own.py").write_text("\n".join(header + [f"    {line}" for line in lines]))
+    arguments = make(photos, "1.jpg"), "-o", out, "--method", "own:method", "--workers", 1
+    return start(*arguments, cwd=photos.parent)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_methods_tool_cannot_read_the_requests_and_ends_with_the_run(photos, out, how):
+    tool = "cat; touch started; sleep 100; touch outlived"
+    process = start_with_method(photos, out, f"subprocess.run({tool!r}, shell=True)")
+    wait_for((photos.parent / "started").exists)
+    os.killpg(process.pid, how)
+    finish(process)  # The tool shares stderr, so this waits for it too.
+    assert not (photos.parent / "outlived").exists()
+
+
+def test_a_forked_child_does_not_hide_its_workers_death(photos, out):
+    lines = "if os.fork(): os._exit(3)", "signal.pause()"
+    status, said = finish(start_with_method(photos, out, *lines))
+    assert (status, "ended with status 3" in said) == (1, True)

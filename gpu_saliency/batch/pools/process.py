@@ -1,12 +1,14 @@
 """A worker process: its main loop, and the handle through which the command talks to it.
 
 Each worker is a fresh interpreter, so nothing of CUDA is inherited. It reads requests from its
-standard input and exits when that closes, so it never outlives the run, however the run ends.
+standard input and exits when that closes, so it never outlives the run, however the run ends. The
+programs that a method has started end with it.
 """
 
 import itertools
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -53,7 +55,9 @@ class WorkerProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=environment,
-            process_group=0,  # Ctrl-C reaches only the command, which then stops its workers.
+            # Ctrl-C reaches only the command, which then stops its workers. And a program that
+            # asks the terminal for input fails, where a background job would be suspended.
+            start_new_session=True,
         )
         assert self._process.stdin
         self._pipe = self._process.stdin
@@ -93,6 +97,7 @@ class WorkerProcess:
             while not error:
                 error = self._deliver(*pickle.load(answers))
         self._process.kill()
+        _terminate_group(self._process.pid)
         self._process.wait()
         with self._lock:
             self.alive = False
@@ -133,10 +138,28 @@ def _only_device(backend: str) -> str | None:
     return visible.split(",")[int(index)].strip() if visible else str(int(index))
 
 
+def _terminate_group(worker: int) -> None:
+    """End what a worker has started. SIGTERM lets those programs remove their own files."""
+    if sys.platform != "win32":
+        with suppress(OSError):  # The group may be empty.
+            os.killpg(worker, signal.SIGTERM)
+
+
+def _private_pipes() -> tuple[IO[bytes], IO[bytes]]:
+    """Move the requests and answers to where no method, or child of one, can touch them."""
+    requests, answers, nothing = os.dup(0), os.dup(1), os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    os.dup2(2, 1)
+    if sys.platform != "win32":
+        # A forked child that held the answers' pipe open would hide the worker's death.
+        os.register_at_fork(after_in_child=partial(os.dup2, nothing, requests))
+        os.register_at_fork(after_in_child=partial(os.dup2, nothing, answers))
+    return os.fdopen(requests, "rb"), os.fdopen(answers, "wb")
+
+
 def serve() -> None:
     """A worker's main loop."""
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Printing must not garble the answers.
+    requests, answers = _private_pipes()
     lock = threading.Lock()
 
     def answer(number: int, message: object) -> None:
@@ -160,6 +183,7 @@ def serve() -> None:
     try:
         with suppress(EOFError, pickle.UnpicklingError):
             while True:
-                threads.submit(carry_out, *pickle.load(sys.stdin.buffer))
+                threads.submit(carry_out, *pickle.load(requests))
     finally:
+        _terminate_group(os.getpid())
         os._exit(1)
