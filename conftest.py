@@ -14,6 +14,7 @@ from tests.network import load_stand_in
 
 # These import PyTorch.
 collect_ignore = [f"gpu_saliency/methods/semantic/{name}.py" for name in ("dinov2", "pretrained")]
+collect_ignore.append("gpu_saliency/io/storage/web_client.py")  # It needs the remote extra.
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,8 @@ from gpu_saliency.datasets import format_by_name
 from gpu_saliency.datasets.jobs import Input
 from gpu_saliency.io import storage
 from gpu_saliency.io.links import TEXT_TABLE, has_links, read_links
-from gpu_saliency.io.named import QUERY_IS_LOST, split_member
-from gpu_saliency.io.urls import has_lost_parameters, redact
+from gpu_saliency.io.named import split_member
+from gpu_saliency.io.urls import redact
 
 _LIST_SUFFIXES = (".txt", ".lst", ".list")
 
@@ -87,9 +87,8 @@ def _linked(table: str, column: str) -> Iterator[Input]:
 def _explicit(
     path: str, member: str | None, list_file: str | None = None, list_line: int | None = None
 ) -> Input:
-    error = QUERY_IS_LOST if has_lost_parameters(path) and storage.at(path).is_remote else None
     members = None if member is None else frozenset([member])
-    return Input(path, None, True, list_file, list_line, error, members)
+    return Input(path, None, True, list_file, list_line, None, members)
 
 
 def _below(folder: str, patterns: Patterns = EVERYTHING) -> Iterator[Input]:

@@ -14,7 +14,7 @@ from gpu_saliency.batch.summary import RunSummary
 from gpu_saliency.datasets import FORMATS
 from gpu_saliency.datasets.jobs import SOURCE, Job
 from gpu_saliency.io import storage
-from gpu_saliency.io.manifest.fields import Line, is_file_error, stamp_of
+from gpu_saliency.io.manifest.fields import Line, checksum_of, is_file_error, stamp_of
 from gpu_saliency.io.temporary_index import pack
 from gpu_saliency.results.products import Cutout
 
@@ -46,7 +46,8 @@ class Planner:
                 if self.outputs.is_done(job, line):
                     self._skip(job, line)
                 else:
-                    yield self.outputs.repeat(job, line)
+                    keeps = storage.at(job.input.location).is_remote and not is_file_error(line)
+                    yield self.outputs.repeat(job._replace(keeps_result=keeps), line)
 
     def _named_jobs(
         self, kinds: tuple[str, ...], part: int, parts: int
@@ -80,7 +81,8 @@ class Planner:
         if not (source := job.input).stamp:
             file = storage.at(source.location)
             recorded = stamp_of(line) if line and line["finished"] else None
-            stamp = file.stamp() if candidates else file.refresh_stamp(recorded)
+            image = checksum_of(line) if line and not line["shard"] else None
+            stamp = file.stamp() if candidates else file.refresh_stamp(recorded, image)
             job = job._replace(input=source._replace(stamp=stamp))
         return (candidates and self.moves.take_over(job, candidates)) or (job, line)
 

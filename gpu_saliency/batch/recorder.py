@@ -48,6 +48,10 @@ class Recorder:
         if report.seconds:
             summary.stage_seconds.update(report.seconds)
             summary.backends.update(filter(None, (report.backend or "").split(",")))
+        if report.job.keeps_result and (error := _failure_of_whole_input(report)):
+            summary.failed += 1
+            self._on_failure(path, f"{error} (its earlier result is kept)")
+            return
         # The file gets a line of its own for an error, to cancel an earlier one, or if empty.
         own = [Outcome(report.error)]
         if report.images and not (report.error or report.job.was_unreadable):
@@ -105,6 +109,14 @@ class Recorder:
     def _next_time(self) -> float:
         self._time = round(max(time.time(), self._time + 1e-6), 6)
         return self._time
+
+
+def _failure_of_whole_input(report: Report) -> str | None:
+    if report.is_discarded:
+        return report.error
+    if FORMATS[report.job.input.format].is_shard or not report.failed:
+        return None
+    return next(iter(report.outcomes)).error
 
 
 def _shard_fields(report: Report, is_complete: bool) -> ShardFields:

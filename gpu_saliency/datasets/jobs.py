@@ -50,6 +50,7 @@ class Job(NamedTuple):
     owns_name: bool = False  # An earlier run gave it this name, so it may replace those outputs.
     moved_from: str | None = None
     conflict: str | None = None  # Why it must not be done, such as a foreign file in the way.
+    keeps_result: bool = False  # It is on a server, whose failure must not undo a result.
     was_unreadable: bool = False  # It is a shard whose newest line is an error of the whole file.
     # The number of failed images in the shard's existing results. None if there are none, or if
     # they stop where the shard was truncated.

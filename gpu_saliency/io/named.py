@@ -11,14 +11,8 @@ from pathlib import Path
 from gpu_saliency.io import parquet, shards, storage
 from gpu_saliency.io.formats import ImageError, MissingImageError
 from gpu_saliency.io.storage.base import Stamp
-from gpu_saliency.io.urls import has_lost_parameters
 
 _OPEN_SHARDS = 4
-
-QUERY_IS_LOST = (
-    "a manifest leaves a URL's query out of its name, so this name leads to no file. Give the "
-    "whole URL"
-)
 
 
 def split_member(name: str) -> tuple[str, str | None]:
@@ -44,8 +38,6 @@ def fetch(name: str) -> bytes | str | Path:
     location, member = split_member(name)
     if member is None and not storage.at(location).is_remote:
         return name
-    if has_lost_parameters(location):
-        raise ImageError(QUERY_IS_LOST)
     file = storage.at(storage.absolute(location))
     try:
         if member is None:

@@ -1,8 +1,13 @@
 """URLs as people have them, on a server on 127.0.0.1 that answers only plain GETs."""
 
 import base64
+import itertools
+import os
+import signal
 import threading
+import time
 from collections import Counter
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
@@ -11,32 +16,47 @@ import pytest
 
 import gpu_saliency as gs
 from gpu_saliency.io.digests import digest
+from gpu_saliency.io.storage import web
 from gpu_saliency.io.urls import redact
 from tests.batch.support import (
     encoded,
     expected_map,
     files_in,
+    finish,
     make,
     make_parquet,
     make_tar,
     pixels_of,
     snapshot,
+    start,
+    wait_for,
 )
 
-pytest.importorskip("requests")
+web_client = pytest.importorskip("gpu_saliency.io.storage.web_client")
+
+OK = b"HTTP/1.0 200 OK\r\n"
 
 
 @pytest.fixture
 def site(monkeypatch):
-    """Serves its `files` by path and query, with no length. A path may have `refusals` first."""
+    """Serves its `files` by path and query, with no length. A path may have `refusals` first.
+
+    `streams` has the raw pieces of other answers, of which `sent` counts the bytes.
+    """
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     site = SimpleNamespace(files={}, refusals={}, requests=Counter(), logins=set(), wait="1")
-    site.sends_lengths = False
+    site.sends_lengths, site.streams, site.sent, site.agents = False, {}, 0, set()
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             site.requests[self.path] += 1
             site.logins.add(self.headers["Authorization"])
+            site.agents.add(self.headers["User-Agent"])
+            if self.path in site.streams:
+                with suppress(OSError):
+                    for piece in site.streams[self.path]():
+                        site.sent += self.wfile.write(piece)
+                return
             refusals = site.refusals.get(self.path)
             status = refusals.pop() if refusals else 200 if self.path in site.files else 404
             self.send_response(status)
@@ -157,7 +177,7 @@ def test_urls_whose_tokens_choose_the_file_are_two_inputs(run, site, out, tmp_pa
 def test_a_badly_written_url_keeps_its_secret(run, site, out, tmp_path):
     path = "/1.jpg?sig=SECRET"
     site.files = {path: encoded(0)}
-    lines = [start + site.url + path for start in ("7,", "cat\t", "#", "<")]
+    lines = [before + site.url + path for before in ("7,", "cat\t", "#", "<")]
     lines.append(site.url.replace("http", "HTTP") + path)
     (tmp_path / "urls.txt").write_text("\n".join(lines))
     said = run(tmp_path / "urls.txt", "-o", out, status=1)
@@ -213,6 +233,8 @@ def test_a_recorded_name_is_not_fetched_without_its_query(run, site, out):
     site.files = {"/a.jpg": encoded(0)}
     said = run(redact(f"{site.url}/a.jpg?id=1"), "-o", out, status=1)
     assert "Give the original URL" in said
+    with pytest.raises(gs.ImageError, match="Give the original URL"):
+        gs.detect(redact(f"{site.url}/a.jpg?id=1"))
     assert not site.requests
 
 
@@ -255,3 +277,111 @@ def test_detect_takes_urls_and_members_of_remote_shards(site, tmp_path):
         assert gs.detect(site.url + path, "fasa").objects == gs.detect(encoded(1), "fasa").objects
     with pytest.raises(gs.ImageError, match=r"2.jpg': cannot open the file: .*404"):
         gs.detect(f"{site.url}/2.jpg?token=SECRET")
+
+
+def test_the_program_gives_its_name(run, site, out):
+    """Wikimedia answers 403 to a User-Agent that starts with "python-requests"."""
+    site.files = {"/a.jpg": encoded(0)}
+    run(f"{site.url}/a.jpg", "-o", out)
+    assert [agent.split()[0] for agent in site.agents] == ["gpu-saliency"]
+
+
+@pytest.mark.parametrize(
+    ("name", "later", "status"),
+    [
+        ("a.jpg", b"<html>Please sign in.</html>", 0),
+        ("photo", b"", 0),
+        ("a.jpg", encoded(1)[:-200], 1),
+        ("a.tar", b"<html>Please sign in.</html>", 1),
+    ],
+    ids=["login", "empty", "damaged", "shard"],
+)
+def test_no_later_answer_undoes_a_result(run, site, out, tmp_path, name, later, status):
+    def content(seed):
+        image = encoded(seed, (64 + 16 * seed, 48))
+        shard = make_tar(tmp_path / "a.tar", {"1.jpg": image} | {"2.txt": bytes(20_000 * seed)})
+        return shard.read_bytes() if name == "a.tar" else image
+
+    site.files, site.sends_lengths = {f"/{name}": content(0)}, True
+    run(url := f"{site.url}/{name}", "-o", out)
+    before, site.files[f"/{name}"] = snapshot(out), later
+    said = run(url, "-o", out, status=status)
+    assert ("its earlier result is kept" if status else "1 already done") in said
+    assert "result is kept" in run(url, "-o", out, "--save", "mask", status=1)
+    assert snapshot(out) == before
+    site.files[f"/{name}"] = content(1)
+    run(url, "-o", out)
+    assert [line["width"] for line in gs.read_manifest(out)] == [80]
+
+
+def trickle(start):
+    yield start
+    while True:
+        time.sleep(0.002)
+        yield b"x"
+
+
+@pytest.mark.parametrize(
+    "beginning",
+    [OK + b"\r\n" + encoded(0)[:100], OK + b"Server: "],
+    ids=["content", "headers"],
+)
+@pytest.mark.parametrize(
+    ("limit", "value", "words"),
+    [("_SLOW_SECONDS", 0.05, "under 60 kB a minute"), ("_DEADLINE_HOURS", 1e-5, "takes more than")],
+)
+def test_a_trickle_is_given_up(run, site, out, monkeypatch, beginning, limit, value, words):
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(sleep=lambda _: None))
+    monkeypatch.setattr(web_client, limit, value)
+    site.streams = {"/a.jpg": lambda: trickle(beginning)}
+    assert words in run(f"{site.url}/a.jpg", "-o", out, status=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "beginning", "words"),
+    [
+        ("camera", b"\r\n--frame\r\n", "not an image"),
+        ("a.jpg", b"\r\n" + encoded(0), "limit of 0.003 GB"),
+        ("a.tar", b"\r\n", "limit of 0.005 GB"),
+        ("a.tar", b"Content-Length: 6000000\r\n\r\n", "limit of 0.005 GB"),
+    ],
+    ids=["webcam", "image", "shard", "stated"],
+)
+def test_an_endless_answer_is_given_up(run, site, out, monkeypatch, name, beginning, words):
+    monkeypatch.setattr(web, "_MOST_IMAGE_BYTES", 3_000_000)
+    monkeypatch.setattr(web, "_MOST_FILE_BYTES", 5_000_000)
+    rest = [] if b"Length" in beginning else itertools.repeat(bytes(100_000), 2000)
+    site.streams = {f"/{name}": lambda: itertools.chain([OK + beginning], rest)}
+    assert words in run(f"{site.url}/{name}", "-o", out, status=1)
+    assert site.sent < 50e6
+
+
+def test_ctrl_c_does_not_wait_for_a_slow_server(run, site, out):
+    site.files = {"/a.jpg": encoded(0)}
+    run(f"{site.url}/a.jpg", "-o", out)
+    site.streams = {"/a.jpg": lambda: trickle(OK + b"Server: ")}
+    process = start(f"{site.url}/a.jpg", "-o", out)
+    wait_for(lambda: site.sent)
+    os.killpg(process.pid, signal.SIGINT)
+    assert finish(process)[0] == 130
+    assert site.requests["/a.jpg"] == 2  # It would have been asked again after a minute.
+
+
+def test_an_image_is_compared_by_content_where_its_server_gives_no_version(run, site, out):
+    for seed, expected in [(0, "1 image done"), (0, "1 already done"), (1, "1 image done")]:
+        site.files = {"/a.bmp": encoded(seed, kind="BMP")}
+        assert expected in run(f"{site.url}/a.bmp", "-o", out)
+    np.testing.assert_array_equal(pixels_of(out / "a.png"), expected_map(site.files["/a.bmp"]))
+
+
+def test_a_slow_but_steady_download_is_finished(run, site, out, monkeypatch):
+    def steady():
+        yield OK + b"\r\n"
+        for at in range(0, len(content), 100):
+            time.sleep(0.005)
+            yield content[at : at + 100]
+
+    monkeypatch.setattr(web_client, "_SLOW_BYTES", 1)
+    monkeypatch.setattr(web_client, "_SLOW_SECONDS", 0.01)
+    content, site.streams = encoded(0), {"/a.jpg": steady}
+    assert "1 image done" in run(f"{site.url}/a.jpg", "-o", out)

@@ -54,11 +54,6 @@ def test_a_file_that_is_named_like_a_member_is_a_file(tmp_path):
     assert gs.detect(make(tmp_path, "0.tar::1.jpg") / "0.tar::1.jpg", "fasa").objects
 
 
-def test_a_url_without_its_query_is_not_taken_for_another_file():
-    with pytest.raises(gs.ImageError, match="Give the whole URL"):
-        gs.detect("http://127.0.0.1/photo#0123456789abcdef")
-
-
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
 @pytest.mark.parametrize("exif", [True, False])
 def test_a_copy_lies_as_it_was_analysed_in_any_loader(kind, exif):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import IO, NamedTuple
 
+from gpu_saliency.io.digests import Checksum
 from gpu_saliency.io.urls import redact
 
 BLOCK_BYTES = 1 << 20
@@ -73,8 +74,11 @@ class StoragePath(ABC):
     def stamp(self) -> Stamp | None:
         """Return a file's stamp, or None if it cannot be reached."""
 
-    def refresh_stamp(self, recorded: Stamp | None) -> Stamp | None:
-        """Return the stamp that a run compares with the one recorded for a finished input."""
+    def refresh_stamp(self, recorded: Stamp | None, image: Checksum | None) -> Stamp | None:
+        """Return the stamp that a run compares with the one recorded for a finished input.
+
+        ``image`` is the recorded checksum, if the input is an image.
+        """
         return self.stamp()
 
     @abstractmethod

@@ -1,18 +1,19 @@
 """Files on web servers. Only plain GETs are sent, since a presigned URL allows nothing else."""
 
-import functools
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from gpu_saliency.core.extras import require
-from gpu_saliency.io.storage.base import BLOCK_BYTES, CONCURRENT_REQUESTS, Stamp, StoragePath
+from gpu_saliency.io.digests import Checksum, checksum
+from gpu_saliency.io.formats import EXTENSIONS, PREFIX_BYTES, ImageError, recognize
+from gpu_saliency.io.storage.base import BLOCK_BYTES, Stamp, StoragePath
 from gpu_saliency.io.urls import as_file_path, has_lost_parameters, redact
 
-_RETRIES = 4
-_RETRIED_STATUSES = (408, 429, 500, 502, 503, 504)
-_LONGEST_WAIT_SECONDS = 60
-_TIMEOUT_SECONDS = 30
+# An image is held in memory. This fits the most pixels that are read, as uncompressed 16-bit RGBA.
+_MOST_IMAGE_BYTES = 2_100_000_000
+_MOST_FILE_BYTES = 500_000_000_000  # A shard, table or list goes to a temporary file.
 
 
 class WebPath(StoragePath):
@@ -29,17 +30,49 @@ class WebPath(StoragePath):
     is_missing = exists
 
     def stamp(self) -> Stamp | None:
-        with suppress(OSError, ValueError), self._get():
+        with suppress(OSError), self._get():
             return self.download_stamp
         return None
 
-    def refresh_stamp(self, recorded: Stamp | None) -> Stamp | None:
-        """An unfinished input gets its stamp with its download. An expired link is unchanged."""
-        return recorded and (self.stamp() or recorded)
+    def refresh_stamp(self, recorded: Stamp | None, image: Checksum | None) -> Stamp | None:
+        """Return None for an input that is to be done. It gets its stamp with its download.
+
+        A link that has expired is unchanged, whether it gives an error or a login page.
+        """
+        if recorded is None:
+            return None
+        with suppress(OSError), self._get() as response:
+            if image is None or (self.download_stamp == recorded and recorded.version):
+                return self.download_stamp
+            content = b"".join(self._limited(response, is_image=True))
+            _check_is_image(content)
+            return recorded if checksum([content]) == image else None
+        return recorded
 
     def blocks(self) -> Iterator[bytes]:
+        is_image = self.naming_path().rpartition(".")[2].lower() in EXTENSIONS
         with self._get() as response:
-            yield from response.iter_content(BLOCK_BYTES)
+            yield from self._limited(response, is_image=is_image)
+
+    def read_bytes(self, limit: int | None = None) -> bytes:
+        """Only images are read into memory, whatever their names."""
+        with self._get() as response:
+            return b"".join(self._limited(response, is_image=True))[:limit]
+
+    def _limited(self, response: Any, *, is_image: bool) -> Iterator[bytes]:
+        most = _MOST_IMAGE_BYTES if is_image else _MOST_FILE_BYTES
+        too_large = f"it is over the limit of {most / 1e9:g} GB for a download"
+        if self.download_stamp and self.download_stamp.size > most:
+            raise OSError(0, too_large)
+        head, size = b"", 0
+        for block in response.iter_content(BLOCK_BYTES):
+            head += block[: PREFIX_BYTES - len(head)]
+            size += len(block)
+            if size > most:
+                raise OSError(0, too_large)
+            if is_image and size > BLOCK_BYTES:  # It may be a stream that has no end.
+                _check_is_image(head)
+            yield block
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         shown = redact(self.path)
@@ -51,9 +84,12 @@ class WebPath(StoragePath):
     def _get(self) -> Iterator[Any]:
         if has_lost_parameters(self.path):  # The address alone could give another image.
             raise OSError(0, "this name has a digest in place of its query. Give the original URL")
-        session = _session()
+        require("requests", "remote")
+        from gpu_saliency.io.storage.web_client import ERRORS, SILENT_SECONDS, session
+
+        client = session(os.getpid())
         try:
-            with session.get(self.path, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+            with client.get(self.path, stream=True, timeout=SILENT_SECONDS) as response:
                 status, headers = response.status_code, response.headers
                 if status != 200:
                     kind = FileNotFoundError if status in (404, 410) else OSError
@@ -64,7 +100,7 @@ class WebPath(StoragePath):
                     int(size) if size.isdecimal() else 0, version.strip('"')
                 )
                 yield response
-        except require("requests", "remote").RequestException as error:
+        except ERRORS as error:
             # The exception's own text quotes the whole URL, with its secrets.
             raise OSError(0, _root_cause(error)) from None
 
@@ -75,24 +111,8 @@ def _root_cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or f"the request failed ({type(error).__name__})"
 
 
-@functools.cache
-def _session() -> Any:
-    requests = require("requests", "remote")
-
-    class BoundedRetry(requests.adapters.Retry):  # type: ignore[name-defined, misc]
-        def parse_retry_after(self, retry_after: str) -> float:
-            try:
-                return min(float(super().parse_retry_after(retry_after)), _LONGEST_WAIT_SECONDS)
-            except require("urllib3", "remote").exceptions.InvalidHeader:  # such as "0.5"
-                return 1
-
-    retries = BoundedRetry(
-        _RETRIES, connect=2, status_forcelist=_RETRIED_STATUSES, backoff_factor=0.25,
-        raise_on_status=False,
-    )  # fmt: skip
-    session = requests.Session()
-    session.headers["Accept-Encoding"] = "identity"
-    adapter = requests.adapters.HTTPAdapter(pool_maxsize=CONCURRENT_REQUESTS, max_retries=retries)
-    for scheme in ("http://", "https://"):
-        session.mount(scheme, adapter)
-    return session
+def _check_is_image(head: bytes) -> None:
+    try:
+        recognize(head)
+    except ImageError as error:
+        raise OSError(0, str(error)) from None
