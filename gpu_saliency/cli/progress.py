@@ -14,6 +14,7 @@ from gpu_saliency.cli.terminal import printable, say
 Item = TypeVar("Item")
 
 _LINE_SECONDS = 10
+_MOST_UPDATES = 10_000
 
 
 class Display:
@@ -73,6 +74,13 @@ class Display:
             self._last_line = now
             share = "" if fraction is None else f"{int(100 * fraction)}%: "
             say(share + self._count_and_rate(done, fraction, now))
+
+    def count_up(self, done: int, total: int) -> None:
+        """Show a count whose total was not known at first. The rate counts from when it is 0."""
+        if not done:
+            self._started = self._last_line = time.monotonic()
+        if done % (total // _MOST_UPDATES + 1) == 0:
+            self.update(done, done / total)
 
     def track(self, items: Iterable[Item]) -> Iterator[Item]:
         """Count each item as done when the next one is asked for."""

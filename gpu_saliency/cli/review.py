@@ -17,20 +17,14 @@ def review(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
 ) -> None:
     """Write one HTML page with a run's confidences, its failures and a sample of its outlines."""
-    import itertools
-
     from gpu_saliency.batch import review as reviewing
     from gpu_saliency.cli.progress import Display, count
     from gpu_saliency.io.urls import redact
 
-    display, numbers = Display("thumbnail"), itertools.count(1)
+    display = Display("thumbnail")
     with refusals(), display:
         summary = reviewing.review(
-            folder,
-            out,
-            where=where,
-            overwrite=overwrite,
-            on_thumbnail=lambda: display.update(next(numbers)),
+            folder, out, where=where, overwrite=overwrite, on_progress=display.count_up
         )
     say(
         f"Wrote {redact(out)}: {count(summary.images, 'image')}, {summary.shown:,} of them shown, "

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from gpu_saliency.datasets.jobs import EncodedImage, Job, Outcome, Report, RunConfig
 from gpu_saliency.datasets.settings import Settings
-from gpu_saliency.datasets.verification import Fetch, StoredError
+from gpu_saliency.datasets.verification import Fetch
 from gpu_saliency.io import storage
 from gpu_saliency.io.digests import digest
 from gpu_saliency.io.manifest.fields import Line
@@ -24,6 +24,7 @@ class Source(NamedTuple):
     image: bytes
     members: Mapping[str, bytes] = {}  # Captions and the like, by what follows the key: ".txt".
     row: Any = None  # The other columns of a table's row, as an Arrow record batch.
+    ending: str = ""  # What follows the key in the name of a tar's member.
     is_photo: bool = True  # False for a further image of a tar's sample, such as its depth map.
 
     def caption(self) -> str:
@@ -99,9 +100,9 @@ class DatasetFormat(ABC):
     def open_pictures(self, root: str, line: Line) -> AbstractContextManager[Fetch]:
         """Give the function that fetches the saved pictures of a line's input file."""
 
+    @abstractmethod
     def open_sources(self, root: str, line: Line) -> AbstractContextManager[FetchSource]:
-        """Give the function that fetches the images in a line's input file."""
-        raise StoredError(f"the images of a {self.name} file cannot be read one by one")
+        """Give the function that fetches the images of a line's input file."""
 
     @abstractmethod
     def mask_names(self, line: Line) -> dict[str, int]:

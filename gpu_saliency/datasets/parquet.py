@@ -5,8 +5,8 @@ import itertools
 import json
 import posixpath
 import re
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,7 +19,7 @@ from gpu_saliency.datasets.verification import Fetch, StoredError
 from gpu_saliency.io import storage
 from gpu_saliency.io.digests import digest
 from gpu_saliency.io.images import image_stem
-from gpu_saliency.io.manifest.fields import Line, input_file
+from gpu_saliency.io.manifest.fields import Line, input_file, output_row
 from gpu_saliency.io.parquet import (
     EXTENSION,
     FEATURES_KEY,
@@ -35,86 +35,100 @@ from gpu_saliency.io.parquet import (
 _MARK_COLUMN = "made_by"
 _MARK_PLACE = re.compile(rb"PAR1.{0,64}?(gpu-saliency .{58})", re.DOTALL)
 # A row group is written once it has reached either size.
-_GROUP_BYTES = 4_000_000
-_GROUP_ROWS = 1000
+GROUP_BYTES = 4_000_000
+GROUP_ROWS = 1000
 
 
-class ParquetWriter(ShardWriter):
-    """With --save source, the first image of each input record batch has that batch as `extra`."""
+class ResultsTable:
+    """Writes rows that hold a mark if there is one, then the source's columns, then the results."""
 
-    _writer: Any = None
-
-    def _begin(self, file: IO[bytes], first: EncodedImage) -> None:
-        self._arrow = require("pyarrow", "parquet")
-        self._kinds = [kind for kind in self._job.kinds if kind != SOURCE]
-        self._mark = str(self._config.mark(self._job))
-        self._rows: list[dict[str, object]] = []
-        self._copies: list[Any] = []
-        self._bytes = 0
-        source = first.extra.schema if first.extra is not None else self._arrow.schema([])
-        self._added = self._added_columns()
-        self._names = {name: _free_name(name, source.names) for name in self._added.names}
-        mark, *added = (field.with_name(self._names[field.name]) for field in self._added)
-        pictures = [self._names[_column(kind)] for kind in self._kinds]
-        features = features_of(source) | {name: {"_type": "Image"} for name in pictures}
+    def __init__(self, file: IO[bytes], source: Any, kinds: Sequence[str], mark: str = "") -> None:
+        self._arrow = arrow = require("pyarrow", "parquet")
+        self._mark, self._added = mark, self._added_columns(kinds)
+        self._names = {name: free_name(name, source.names) for name in self._added.names}
+        marks = [arrow.field(free_name(_MARK_COLUMN, source.names), arrow.string())] * bool(mark)
+        added = [field.with_name(self._names[field.name]) for field in self._added]
+        features = features_of(source) | {self.column(kind): {"_type": "Image"} for kind in kinds}
         metadata = {FEATURES_KEY: json.dumps({"info": {"features": features}})}
-        self._schema = self._arrow.schema(
-            [mark, *source, *added], _with_text_names(source.metadata or {}) | metadata
+        self._schema = arrow.schema(
+            [*marks, *source, *added], _with_text_names(source.metadata or {}) | metadata
         )
         # Pictures are structs, and are left out of the compression because they gain nothing.
-        flat_columns = [field.name for field in self._schema if not field.type.num_fields]
+        flat_columns = [field.name for field in (*source, *added) if not field.type.num_fields]
         self._writer = require("pyarrow.parquet", "parquet").ParquetWriter(
             file,
             self._schema,
-            compression=dict.fromkeys(flat_columns[1:], "snappy"),
-            use_dictionary=[mark.name],
+            compression=dict.fromkeys(flat_columns, "snappy"),
+            use_dictionary=[field.name for field in marks],
             write_statistics=[self._names["confidence"], self._names["status"]],
             write_page_checksum=True,
         )
 
-    def _added_columns(self) -> Any:
+    def column(self, kind: str) -> str:
+        return self._names[_column(kind)]
+
+    def row(self, findings: dict[str, Any], pictures: Mapping[str, bytes]) -> dict[str, object]:
+        cells = {_column(kind): {"bytes": content} for kind, content in pictures.items()}
+        error = findings["error"] and findings["error"].encode(errors="backslashreplace").decode()
+        return findings | cells | {"error": error}
+
+    def write_group(self, rows: list[dict[str, object]], copies: list[Any]) -> None:
+        """`copies` are record batches with the source's columns of these rows."""
+        arrow, table = self._arrow, self._arrow.Table
+        columns = [arrow.repeat(self._mark, len(rows))] if self._mark else []
+        columns += table.from_batches(copies).columns if copies else []
+        columns += table.from_pylist(rows, self._added).columns
+        self._writer.write_table(table.from_arrays(columns, schema=self._schema))
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _added_columns(self, kinds: Sequence[str]) -> Any:
         arrow = self._arrow
         text, integer, real = arrow.string(), arrow.int64(), arrow.float64()
         object_fields = {"box": arrow.list_(integer), "center": arrow.list_(real)}
         object_fields |= {"ellipse": arrow.list_(real), "score": real, "area": integer}
-        picture = arrow.struct({"bytes": arrow.binary(), "path": text})
         return arrow.schema(
-            dict.fromkeys((_MARK_COLUMN, "key"), text)
-            | dict.fromkeys(map(_column, self._kinds), picture)
+            {"key": text}
+            | dict.fromkeys(map(_column, kinds), picture_type())
             | dict.fromkeys(("status", "error"), text)
             | dict.fromkeys(("width", "height", "full_width", "full_height"), integer)
             | {"confidence": real, "objects": arrow.list_(arrow.struct(object_fields))}
         )
 
+
+class ParquetWriter(ShardWriter):
+    """With --save source, the first image of each input record batch has that batch as `extra`."""
+
+    def _begin(self, file: IO[bytes], first: EncodedImage) -> None:
+        empty = require("pyarrow", "parquet").schema([])
+        source = empty if first.extra is None else first.extra.schema
+        kinds = [kind for kind in self._job.kinds if kind != SOURCE]
+        self._table = ResultsTable(file, source, kinds, str(self._config.mark(self._job)))
+        self._cleanup.callback(self._abandon)
+        self._rows: list[dict[str, object]] = []
+        self._copies: list[Any] = []
+        self._bytes = 0
+
     def _store(self, image: EncodedImage, outcome: Outcome) -> dict[str, str]:
         # A row group cannot end in the middle of a copied record batch.
         may_end_group = image.extra is not None or not self._copies
-        if may_end_group and (self._bytes >= _GROUP_BYTES or len(self._rows) >= _GROUP_ROWS):
-            self._write_group()
+        if may_end_group and (self._bytes >= GROUP_BYTES or len(self._rows) >= GROUP_ROWS):
+            self._table.write_group(self._rows, self._copies)
+            self._rows, self._copies, self._bytes = [], [], 0
         if image.extra is not None:
             self._copies.append(image.extra)
-        cells = {_column(kind): {"bytes": content} for kind, content in outcome.pictures.items()}
-        error = outcome.error and outcome.error.encode(errors="backslashreplace").decode()
-        self._rows.append(outcome.findings() | cells | {_MARK_COLUMN: self._mark, "error": error})
+        self._rows.append(self._table.row(outcome.findings(), outcome.pictures))
         self._bytes += image.extra_bytes + sum(map(len, outcome.pictures.values()))
-        return {kind: self._names[_column(kind)] for kind in outcome.pictures}
-
-    def _write_group(self) -> None:
-        table = self._arrow.Table
-        mark, *added = table.from_pylist(self._rows, self._added).columns
-        copies = table.from_batches(self._copies).columns if self._copies else []
-        self._writer.write_table(table.from_arrays([mark, *copies, *added], schema=self._schema))
-        self._rows, self._copies, self._bytes = [], [], 0
+        return {kind: self._table.column(kind) for kind in outcome.pictures}
 
     def _end(self) -> None:
-        self._write_group()
-        self._writer.close()
+        self._table.write_group(self._rows, self._copies)
+        self._table.close()
 
-    def close(self) -> None:
-        if self._writer is not None:
-            with suppress(OSError):
-                self._writer.close()
-        super().close()
+    def _abandon(self) -> None:
+        with suppress(OSError):
+            self._table.close()
 
 
 class ParquetFormat(ShardFormat):
@@ -167,10 +181,11 @@ class ParquetFormat(ShardFormat):
         cursor_of = functools.cache(ParquetReader(file).cell_cursor)
         return nullcontext(lambda name, row: (cell := cursor_of(name).row(row)) and cell.content)
 
-    @contextmanager
-    def open_sources(self, root: str, line: Line) -> Iterator[FetchSource]:
+    def _open_sources(
+        self, file: IO[bytes], line: Line, is_copy: bool
+    ) -> AbstractContextManager[FetchSource]:
         def source(line: Line) -> Source:
-            if (row := cursor.row(line["row"] or 0)) is None:
+            if (row := cursor.row(output_row(line) if is_copy else line["row"] or 0)) is None:
                 raise StoredError("it is no longer in its table")
             content = content_of(cells_in(row, column)[0], input_file(line))
             if isinstance(content, Exception):
@@ -178,11 +193,14 @@ class ParquetFormat(ShardFormat):
             image = content if isinstance(content, bytes) else storage.at(str(content)).read_bytes()
             return Source(image, row=row.drop_columns([column]))
 
-        with storage.at(input_file(line)).open_in_place() as file:
-            reader = ParquetReader(file)
-            column = reader.image_column(line["settings"]["column"])
-            cursor = Cursor(reader, reader.whole_rows)
-            yield source
+        reader = ParquetReader(file)
+        if is_copy:  # The copied columns lie between the mark and the key, whatever its prefix.
+            names = reader.schema.names
+            key = max(n for n, name in enumerate(names) if re.fullmatch("(saliency_)*key", name))
+            reader.narrow(names[1:key])
+        column = reader.image_column(line["settings"]["column"])
+        cursor = Cursor(reader, reader.whole_rows)
+        return nullcontext(source)
 
     def _sample_names(self, line: Line, key: str) -> dict[str, int]:
         """An absolute key is a path on the table's author's disk, so try each of its endings."""
@@ -232,7 +250,13 @@ def _column(kind: str) -> str:
     return "saliency" if kind == "map" else kind
 
 
-def _free_name(name: str, taken: list[str]) -> str:
+def picture_type() -> Any:
+    """Return the type in which Hugging Face datasets stores a file."""
+    arrow = require("pyarrow", "parquet")
+    return arrow.struct({"bytes": arrow.binary(), "path": arrow.string()})
+
+
+def free_name(name: str, taken: list[str]) -> str:
     while name in taken:
         name = f"saliency_{name}"
     return name

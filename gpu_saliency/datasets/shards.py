@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import IO, ClassVar
 
-from gpu_saliency.datasets.base import DatasetFormat, Writer
-from gpu_saliency.datasets.jobs import EncodedImage, Outcome, Report, RunConfig
+from gpu_saliency.datasets.base import DatasetFormat, FetchSource, Writer
+from gpu_saliency.datasets.jobs import SOURCE, EncodedImage, Outcome, Report, RunConfig
 from gpu_saliency.datasets.verification import Fetch, StoredError, check_output, output_path
 from gpu_saliency.io import storage
 from gpu_saliency.io.digests import checksum
 from gpu_saliency.io.formats import TransientImageError
-from gpu_saliency.io.manifest.fields import Line
+from gpu_saliency.io.manifest.fields import Line, input_file, output_file_sizes
 from gpu_saliency.io.marks import HEAD_BYTES
 from gpu_saliency.io.shards import NO_SUCH_MEMBER
 from gpu_saliency.io.storage.base import BLOCK_BYTES, Draft
@@ -88,6 +88,12 @@ class ShardFormat(DatasetFormat):
     def _open_output(self, file: IO[bytes]) -> AbstractContextManager[Fetch]:
         """Give the function that fetches pictures from an output shard."""
 
+    def _open_sources(
+        self, file: IO[bytes], line: Line, is_copy: bool
+    ) -> AbstractContextManager[FetchSource]:
+        """Give the function that fetches images from an input shard, or from an output's copies."""
+        raise StoredError(f"the images of a {self.name} file cannot be read one by one")
+
     def _sample_names(self, line: Line, key: str) -> dict[str, int]:
         """Return the `mask_names` of a sample, without the shard's name in front."""
         return {key: 1}
@@ -122,14 +128,29 @@ class ShardFormat(DatasetFormat):
 
     @contextmanager
     def open_pictures(self, root: str, line: Line) -> Iterator[Fetch]:
+        with self._open_verified(root, line) as file, self._open_output(file) as fetch:
+            yield fetch
+
+    @contextmanager
+    def open_sources(self, root: str, line: Line) -> Iterator[FetchSource]:
+        """If the run copied its sources, the input may be deleted, or on a server, or expired."""
+        shard = storage.at(input_file(line))
+        is_copy = SOURCE in output_file_sizes(line) and (shard.is_remote or not shard.exists())
+        with (
+            self._open_verified(root, line) if is_copy else shard.open_local() as file,
+            self._open_sources(file, line, is_copy) as fetch,
+        ):
+            yield fetch
+
+    @contextmanager
+    def _open_verified(self, root: str, line: Line) -> Iterator[IO[bytes]]:
         if not ((shard := line["shard"]) and shard["output"]):
             raise StoredError("its shard has no output")
         with output_path(root, shard["output"]).open_local() as file:
             mark, size = self.find_mark(file.read(HEAD_BYTES)), file.seek(0, os.SEEK_END)
             check_output(shard["output"], (size, mark), (shard["output_size"], line["mark"]))
             file.seek(0)
-            with self._open_output(file) as fetch:
-                yield fetch
+            yield file
 
     def mask_names(self, line: Line) -> dict[str, int]:
         names = {} if line["key"] is None else self._sample_names(line, line["key"])

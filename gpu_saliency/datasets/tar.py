@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import IO, NamedTuple
 
@@ -14,9 +14,10 @@ from gpu_saliency.datasets.base import FetchSource, Source
 from gpu_saliency.datasets.jobs import SOURCE, EncodedImage, Job, Outcome, Report, RunConfig
 from gpu_saliency.datasets.shards import ShardFormat, ShardWriter
 from gpu_saliency.datasets.verification import Fetch, StoredError
-from gpu_saliency.io import storage
+from gpu_saliency.io.encoders import find_mark
 from gpu_saliency.io.images import ImageError, image_stem, is_image_name
-from gpu_saliency.io.manifest.fields import Line, input_file, member_of
+from gpu_saliency.io.manifest.fields import Line, member_of
+from gpu_saliency.io.marks import HEAD_BYTES
 from gpu_saliency.io.shards import EXTENSION, Member, Shard, ShardError, safe_name, sample_key
 from gpu_saliency.results import products
 
@@ -29,6 +30,7 @@ _ANNOTATION_WORDS = re.compile(
     r"alpha|anno|depth|disp|edge|flow|gt|label|mask|matte|normal|saliency|seg|thumb|trimap"
 )
 _PHOTO_EXTENSIONS = ("jpg", "jpeg", "jfif", "webp", "avif", "heic")
+_FINDINGS_SUFFIX = ".saliency.json"
 
 
 class _SampleStart(NamedTuple):
@@ -37,43 +39,40 @@ class _SampleStart(NamedTuple):
     copies: dict[str, bytes]  # The members for --save source, by what follows their key.
 
 
-class TarWriter(ShardWriter):
-    """Leaves out a sample whose photo failed, since loaders need the same members in every one."""
+class SampleArchive:
+    """Writes a tar's samples one after another. `comment` goes in a header that tools ignore."""
 
-    _failed_photo: Outcome | None = None
-
-    def _begin(self, file: IO[bytes], first: EncodedImage) -> None:
-        comment = {"comment": str(self._config.mark(self._job))}  # Tar tools ignore it.
-        self._archive = tarfile.TarFile(fileobj=file, mode="w", pax_headers=comment)
+    def __init__(self, file: IO[bytes], comment: str = "") -> None:
+        headers = {"comment": comment} if comment else {}
+        self._archive = tarfile.TarFile(fileobj=file, mode="w", pax_headers=headers)
         self._names_in_sample: set[str] = set()
 
-    def _store(self, image: EncodedImage, outcome: Outcome) -> dict[str, str]:
-        stems = [f"{image.key}{_ending(image.member or '')}"]
-        if image.extra:
-            self._failed_photo = outcome if outcome.error else None
-        elif (photo := self._failed_photo) and not outcome.error:
-            outcome.fail(photo, f"its sample is left out, because {photo.member} failed")
-        if outcome.error:
-            return {}
-        if image.extra:
-            stems.insert(0, f"{image.key}")  # Only a sample's first image gets the short names.
-            self._names_in_sample.clear()
-            for ending, content in image.extra.copies.items():
-                self._add(f"{image.key}{ending}", content)
-        if image.content is None:
-            return {}
+    def begin_sample(self, key: str, copies: Mapping[str, bytes]) -> None:
+        self._names_in_sample.clear()
+        for ending, content in copies.items():
+            self._add(f"{key}{ending}", content)
+
+    def add_results(
+        self, stems: list[str], pictures: Mapping[str, bytes], findings: dict[str, object]
+    ) -> dict[str, str]:
+        """Store an image's results under the first free stem, and return the pictures' names."""
         names = {
-            kind: self._add(self._free_name(stems, _suffix(kind)), content)
-            for kind, content in outcome.pictures.items()
+            kind: self._add(self._free_name(stems, suffix(kind)), content)
+            for kind, content in pictures.items()
         }
-        findings = outcome.findings() | {"member": image.member}
-        self._add(self._free_name(stems, ".saliency.json"), json.dumps(findings).encode())
+        self._add(self._free_name(stems, _FINDINGS_SUFFIX), json.dumps(findings).encode())
         return names
 
-    def _free_name(self, stems: list[str], suffix: str) -> str:
+    def close(self) -> None:
+        if not self._names_in_sample:
+            # Python cannot read a tar that has only a global header. Loaders skip this name.
+            self._add("__empty__", b"")
+        self._archive.close()
+
+    def _free_name(self, stems: list[str], ending: str) -> str:
         """Avoid the names of copied members, such as a ground-truth KEY.mask.png."""
         numbered = (f"{stems[-1]}.{number}" for number in itertools.count(2))
-        names = (stem + suffix for stem in itertools.chain(stems, numbered))
+        names = (stem + ending for stem in itertools.chain(stems, numbered))
         return next(name for name in names if name.lower() not in self._names_in_sample)
 
     def _add(self, name: str, content: bytes) -> str:
@@ -85,10 +84,32 @@ class TarWriter(ShardWriter):
         self._names_in_sample.add(name.lower())
         return name
 
+
+class TarWriter(ShardWriter):
+    """Leaves out a sample whose photo failed, since loaders need the same members in every one."""
+
+    _failed_photo: Outcome | None = None
+
+    def _begin(self, file: IO[bytes], first: EncodedImage) -> None:
+        self._archive = SampleArchive(file, str(self._config.mark(self._job)))
+
+    def _store(self, image: EncodedImage, outcome: Outcome) -> dict[str, str]:
+        stems = [f"{image.key}{_ending(image.member or '')}"]
+        if image.extra:
+            self._failed_photo = outcome if outcome.error else None
+        elif (photo := self._failed_photo) and not outcome.error:
+            outcome.fail(photo, f"its sample is left out, because {photo.member} failed")
+        if outcome.error:
+            return {}
+        if image.extra:
+            stems.insert(0, f"{image.key}")  # Only a sample's first image gets the short names.
+            self._archive.begin_sample(stems[0], image.extra.copies)
+        if image.content is None:
+            return {}
+        findings = outcome.findings() | {"member": image.member}
+        return self._archive.add_results(stems, outcome.pictures, findings)
+
     def _end(self) -> None:
-        if not self._names_in_sample:
-            # Python cannot read a tar that has only a global header. Loaders skip this name.
-            self._add("__empty__", b"")
         self._archive.close()
 
 
@@ -151,28 +172,44 @@ class TarFormat(ShardFormat):
             yield lambda name, row: shard.read(member) if (member := shard.find(name)) else None
 
     @contextmanager
-    def open_sources(self, root: str, line: Line) -> Iterator[FetchSource]:
-        with storage.at(input_file(line)).open_local() as file, closing(Shard(file)) as shard:
-            yield functools.partial(_source, shard)
+    def _open_sources(self, file: IO[bytes], line: Line, is_copy: bool) -> Iterator[FetchSource]:
+        with closing(Shard(file)) as shard:
+            yield functools.partial(_source, shard, is_copy)
 
     def _sample_names(self, line: Line, key: str) -> dict[str, int]:
         """Any of a sample's images may match a mask named KEY, but its photo comes first."""
         stem = image_stem(safe_name(member_of(line)))
-        is_photo = line["row"] is not None and line["outputs"].get("map") == key + _suffix("map")
+        is_photo = line["row"] is not None and line["outputs"].get("map") == key + suffix("map")
         return {key: 0} | {stem: 1} | ({key: 2} if is_photo else {})
 
 
-def _source(shard: Shard, line: Line) -> Source:
+def _source(shard: Shard, is_copy: bool, line: Line) -> Source:
     name = member_of(line)
-    key = sample_key(name)
-    repeat = (line["key"] or key).removeprefix(key).rpartition("~")[2]
-    members = shard.sample(key, int(repeat or 1))
-    contents = {_ending(member.name): _read(shard, member) for member in members}
-    if not isinstance(image := contents.pop(_ending(name), None), bytes):
+    key, ending = line["key"] or sample_key(name), _ending(name)
+    if is_copy:
+        members = shard.sample(key)
+    else:
+        repeat = key.removeprefix(sample_key(name)).rpartition("~")[2]
+        members = shard.sample(sample_key(name), int(repeat or 1))
+    photos = _image_members(members, line["settings"]["member"])[:1]
+    is_photo = all(_ending(photo.name) == ending for photo in photos)
+    # A sample may be thousands of frames, each of which must not read all the others.
+    wanted = (
+        m for m in members if is_photo or _ending(m.name) == ending or not is_image_name(m.name)
+    )
+    read = ((_ending(member.name), _read(shard, member)) for member in wanted)
+    contents = {
+        other: content
+        for other, content in read
+        if isinstance(content, bytes) and not (is_copy and _is_result(other, content, line))
+    }
+    if (image := contents.pop(ending, None)) is None:
         raise StoredError("it is no longer in its shard")
-    others = {ending: other for ending, other in contents.items() if isinstance(other, bytes)}
-    photo = _image_members(members, line["settings"]["member"])[:1]
-    return Source(image, others, is_photo=all(one.name == name for one in photo))
+    return Source(image, contents, ending=ending, is_photo=is_photo)
+
+
+def _is_result(ending: str, content: bytes, line: Line) -> bool:
+    return ending.endswith(_FINDINGS_SUFFIX) or find_mark(content[:HEAD_BYTES]) == line["mark"]
 
 
 def _ending(name: str) -> str:
@@ -180,7 +217,7 @@ def _ending(name: str) -> str:
     return safe_name(name)[len(sample_key(name)) :]
 
 
-def _suffix(kind: str) -> str:
+def suffix(kind: str) -> str:
     return ".saliency.png" if kind == "map" else products.suffix(kind)
 
 

@@ -49,6 +49,10 @@ class ParquetReader:
             self.schema = self._file.schema_arrow
             self.rows: int = self._file.metadata.num_rows
 
+    def narrow(self, columns: list[str]) -> None:
+        """Leave the other columns out of the search for images, and out of `whole_rows`."""
+        self.schema = self._arrow.schema(map(self.schema.field, columns), self.schema.metadata)
+
     def image_column(self, chosen: str | None = None) -> str:
         """Return the column that holds the images, or raise a `ShardError` that says what to do."""
         if chosen is not None and self._holds_files(chosen):
@@ -119,7 +123,9 @@ class ParquetReader:
 
     def whole_rows(self, start: int = 0) -> Iterator[Any]:
         """Yield each row as a record batch."""
-        return (batch[n : n + 1] for batch in self.batches(None, start) for n in range(len(batch)))
+        for batch in self.batches(self.schema.names, start):
+            described = batch.replace_schema_metadata(self.schema.metadata)
+            yield from (described[number : number + 1] for number in range(len(batch)))
 
     def group_start(self, row: int) -> int:
         """Return the first row of a row's group. Reaching a row takes reading from there."""

@@ -14,8 +14,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from typer.testing import CliRunner
 
 import gpu_saliency as gs
+from gpu_saliency.cli import app
 
 CHECKOUT = Path(__file__).parents[2]
 FATAL_WIDTH = 37
@@ -77,6 +79,20 @@ def expected_map(source, method="fasa", backend="numpy"):
     with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
         pixels = np.asarray(image.convert("RGB"))
     return gs.saliency(pixels, method, backend=backend, dtype="uint8")
+
+
+def command(*arguments, status=0):
+    """Call a subcommand in this process, check its exit status and return what it printed."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def copies_of_line(out, changes):
+    """Replace a manifest by changed copies of its first line, for inputs that do not exist."""
+    line = all_lines(out)[0]
+    copies = (line | {"input": f"/gone/{n}.jpg"} | change for n, change in enumerate(changes))
+    (out / "manifest.jsonl").write_text("".join(json.dumps(copy) + "\n" for copy in copies))
 
 
 def all_lines(out):

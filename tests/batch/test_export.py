@@ -10,11 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from typer.testing import CliRunner
 
 import gpu_saliency as gs
-from gpu_saliency.cli import app
-from tests.batch.support import encoded, make, make_tar, pixels_of, snapshot
+from tests.batch.support import command, encoded, make, make_tar, pixels_of, snapshot
 
 pd = pytest.importorskip("pandas")
 pytest.importorskip("pyarrow")
@@ -28,9 +26,7 @@ BOTH = np.where((RING | SQUARE)[..., None], (200, 30, 20), (235, 235, 235)).asty
 
 
 def export(*arguments, status=0):
-    result = CliRunner().invoke(app, ["export", *map(str, arguments)], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
+    return command("export", *arguments, status=status)
 
 
 def annotated(path):
@@ -73,6 +69,18 @@ def test_coco_and_parquet_have_each_objects_own_mask(run, mixed, out, tmp_path, 
         assert (mask != shape).sum() < 0.05 * shape.sum()
         np.testing.assert_array_equal(mask, result.object_mask(index))
         np.testing.assert_array_equal(pixels_of(objects[index]["mask"]), mask)
+
+
+@pytest.mark.pytorch
+def test_transformers_reads_the_polygons_with_their_holes(run, mixed, out, tmp_path):
+    detr = pytest.importorskip("transformers.models.detr.image_processing_pil_detr")
+    run(mixed / "c.png", "-o", out, "--method", "ensemble")
+    export(out, "-o", tmp_path / "coco.json")
+    target = json.loads((tmp_path / "coco.json").read_text()) | {"image_id": 1}
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # pycocotools' own
+        read = detr.prepare_coco_detection_annotation(BOTH, target, return_segmentation_masks=True)
+    result = gs.detect(BOTH, "ensemble", backend="numpy")
+    np.testing.assert_array_equal(read["masks"], [result.object_mask(0), result.object_mask(1)])
 
 
 @pytest.mark.parametrize("save", ["mask", "map", "none"])
@@ -168,6 +176,16 @@ def test_a_lost_mask_is_named(run, photos, out, tmp_path):
     assert f"No mask for {photos / 'a.jpg'}" in export(out, "-o", tmp_path / "a.json", status=1)
     masks = [found[0][1] for _, found in annotated(tmp_path / "a.json").values()]
     assert [mask is None for mask in masks] == [True, False]
+
+
+def test_a_mask_over_pillows_limit_is_read(run, photos, out, tmp_path, monkeypatch):
+    """`run` takes 256 megapixels and Pillow 179. Here its limit is lowered, to save memory."""
+    run(make(photos, "a.jpg"), "-o", out, "--save", "mask")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    for name, *options in [("a.json",), ("b.json", "--rle"), ("a.parquet",)]:
+        export(out, "-o", tmp_path / name, *options)
+    [(_, [(annotation, mask)])] = annotated(tmp_path / "a.json").values()
+    assert mask.sum() == annotation["area"] > 100
 
 
 def test_no_file_is_replaced_unasked_and_a_refusal_leaves_nothing(run, photos, out, tmp_path):

@@ -17,7 +17,7 @@ pq = pytest.importorskip("pyarrow.parquet")
 
 def test_a_hub_dataset_with_a_bad_image_in_the_middle(run, photos, out, tmp_path, monkeypatch):
     datasets = pytest.importorskip("datasets")
-    monkeypatch.setattr(parquet_format, "_GROUP_ROWS", 3)
+    monkeypatch.setattr(parquet_format, "GROUP_ROWS", 3)
     contents = [encoded(0), encoded(1), b"broken", encoded(3), encoded(4)]
     columns = {
         "image": [{"bytes": one, "path": f"{n}.jpg"} for n, one in enumerate(contents)],

@@ -1,13 +1,24 @@
-"""A run's selected results as a table, a list or COCO annotations."""
+"""A run's selected results as a new dataset, a table, a list or COCO annotations."""
 
+import itertools
 import posixpath
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import IO, NamedTuple
+from functools import partial
+from typing import IO, NamedTuple, TypeVar
 
 from gpu_saliency.batch.export import coco, tables
-from gpu_saliency.batch.export.masks import Encoding, ExportedImage, with_masks, without_masks
-from gpu_saliency.batch.export.target import Target
+from gpu_saliency.batch.export.datasets import ParquetDataset, TarDataset
+from gpu_saliency.batch.export.masks import Encoding, ExportedImage, with_masks
+from gpu_saliency.batch.export.samples import (
+    ExportedSample,
+    ShardSize,
+    in_shards,
+    opening,
+    read_samples,
+)
+from gpu_saliency.batch.export.target import Target, Write
 from gpu_saliency.core.checks import checked_number
 from gpu_saliency.datasets.query import Query, open_query
 from gpu_saliency.datasets.reader import RunReader
@@ -15,20 +26,34 @@ from gpu_saliency.io import storage
 from gpu_saliency.io.manifest.fields import Line
 from gpu_saliency.io.urls import redact
 
+Exported = TypeVar("Exported", ExportedImage, ExportedSample)
+
 
 class _FileType(NamedTuple):
     write: Callable[[IO[bytes], Iterable[ExportedImage]], None]
     encoding: Encoding | None = None  # of each object's mask
     mask_kinds: tuple[str, ...] = ()  # the saved pictures that the masks may come from
-    lists_failures: bool = True
 
 
 _FILE_TYPES = {
     ".parquet": _FileType(tables.write_parquet, tables.as_png, ("mask",)),
     ".csv": _FileType(tables.write_csv),
     ".txt": _FileType(tables.write_list),
-    ".json": _FileType(coco.write_coco, coco.as_polygons, ("mask", "map"), lists_failures=False),
+    ".json": _FileType(coco.write_coco, coco.as_polygons, ("mask", "map")),
 }
+_DEFAULT_TAR_SIZE = ShardSize(size=1e9)
+_SHARD_SIZE = re.compile(r"(?P<samples>\d+)|(?P<number>\d+\.?\d*) ?(?P<unit>[KMG])B", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    where: str | None = None
+    min_confidence: float | None = None
+    relative_to: str | None = None
+    run_lengths: bool = False  # for COCO
+    images: bool = False  # for Parquet
+    shard_size: str | None = None  # such as "1000" samples, or "500MB"
+    overwrite: bool = False
 
 
 @dataclass
@@ -40,68 +65,114 @@ class ExportSummary:
     unselected: int = 0
     low_confidence: int = 0
     failed: int = 0  # in the run
+    lost_samples: int = 0
+    further_images: int = 0
 
 
-def export(
-    folder: str,
-    out: str,
-    *,
-    where: str | None = None,
-    min_confidence: float | None = None,
-    relative_to: str | None = None,
-    run_lengths: bool = False,
-    overwrite: bool = False,
-    on_image: Callable[[ExportedImage], object] = lambda _: None,
-) -> ExportSummary:
-    """Write the format that `out`'s extension names."""
-    extension = posixpath.splitext(out)[1].lower()
-    if (file_type := _FILE_TYPES.get(extension)) is None:
-        raise ValueError(
-            f"-o takes a .txt, .parquet, .csv or .json (COCO) file, not {redact(out)}."
-        )
-    if run_lengths:
-        if extension != ".json":
+class Export:
+    """Writes the format that `out`'s extension names. Wrong options are refused at once."""
+
+    def __init__(self, folder: str, out: str, options: ExportOptions) -> None:
+        self._reader, self._options, self._summary = RunReader(folder), options, ExportSummary()
+        self._extension = extension = posixpath.splitext(out)[1].lower()
+        self._is_dataset = extension == ".tar" or options.images
+        if extension not in (".tar", *_FILE_TYPES):
+            raise ValueError(
+                f"-o takes a .tar, .txt, .parquet, .csv or .json (COCO) file, not {redact(out)}."
+            )
+        if options.run_lengths and extension != ".json":
             raise ValueError("--rle is for COCO, whose file ends in .json.")
-        file_type = file_type._replace(encoding=coco.as_run_lengths)
-    if min_confidence is not None:
-        checked_number("--min-confidence", min_confidence, float, 0, 1)
-    roots = [] if relative_to is None else [storage.join(r, "") for r in _spellings(relative_to)]
-    target, summary = Target(out, overwrite=overwrite), ExportSummary()
-    target.check()
+        if options.images and extension not in (".parquet", ".tar"):
+            raise ValueError("--images is for a .parquet file.")
+        if options.shard_size is not None and not self._is_dataset:
+            raise ValueError("--shard-size is for a .tar file, or a .parquet file with --images.")
+        if options.min_confidence is not None:
+            checked_number("--min-confidence", options.min_confidence, float, 0, 1)
+        self._shard_size = _DEFAULT_TAR_SIZE if extension == ".tar" else None
+        if options.shard_size is not None:
+            self._shard_size = _parse_shard_size(options.shard_size)
+        self._roots = [] if options.relative_to is None else _spellings(options.relative_to)
+        self._target = Target(out, overwrite=options.overwrite, is_numbered=bool(self._shard_size))
+        self._target.check()
 
-    def counted(images: Iterable[ExportedImage]) -> Iterator[ExportedImage]:
-        for image in images:
-            summary.written += 1
-            summary.lost_masks += image.problem is not None
-            on_image(image)
-            yield image._replace(name=_relative(image.name, roots)) if roots else image
+    def run(
+        self,
+        on_progress: Callable[[int, int], object] = lambda done, total: None,
+        on_problem: Callable[[str], object] = lambda message: None,
+    ) -> ExportSummary:
+        with open_query(self._reader.root, self._options.where) as query:
+            self._target.check(query.has_input)
+            lines = self._chosen(query, on_progress)
+            writes = self._dataset_files if self._is_dataset else self._one_file
+            self._summary.files = self._target.write(writes(lines, on_problem))
+        return self._summary
 
-    with open_query(folder, where) as query:
-        target.check(query.has_input)
-        lines = _chosen(query, min_confidence, file_type.lists_failures, summary)
-        images: Iterator[ExportedImage] = map(without_masks, lines)
-        if file_type.encoding:
-            images = with_masks(RunReader(folder), lines, file_type.encoding, file_type.mask_kinds)
-        summary.files = target.write([lambda file: file_type.write(file, counted(images))])
-    return summary
+    def _chosen(self, query: Query, on_progress: Callable[[int, int], object]) -> Iterator[Line]:
+        summary, least = self._summary, self._options.min_confidence
+        summary.unselected = query.total - query.count
+        lists_failures = not (self._is_dataset or self._extension == ".json" or least is not None)
+        for done, line in enumerate(query.lines()):
+            on_progress(done, query.count)
+            is_empty_shard = line["width"] is None and line["status"] == "ok"
+            if is_empty_shard and self._extension == ".txt":
+                continue
+            if line["width"] is None and not lists_failures:
+                summary.failed += not is_empty_shard
+            elif least and _confidence(line) < least:
+                summary.low_confidence += 1
+            else:
+                yield line
+
+    def _one_file(self, lines: Iterator[Line], on_problem: Callable[[str], object]) -> list[Write]:
+        write, encoding, mask_kinds = _FILE_TYPES[self._extension]
+        encoding = coco.as_run_lengths if self._options.run_lengths else encoding
+
+        def images() -> Iterator[ExportedImage]:
+            for image in with_masks(self._reader, lines, encoding, mask_kinds):
+                if image.problem:
+                    self._summary.lost_masks += 1
+                    on_problem(f"No mask for {image.name}: {image.problem}")
+                yield self._written(image)
+
+        return [lambda file: write(file, images())]
+
+    def _dataset_files(
+        self, lines: Iterator[Line], on_problem: Callable[[str], object]
+    ) -> Iterator[Write]:
+        def leave_out(line: Line, problem: str | None) -> None:
+            if problem:
+                self._summary.lost_samples += 1
+                on_problem(f"Left out {line['input']}: {problem}")
+            else:
+                self._summary.further_images += 1
+
+        samples = map(self._written, read_samples(self._reader, lines, leave_out))
+        if not (first := opening(samples)):
+            raise ValueError("No image is left to write, and loaders refuse an empty dataset.")
+        dataset = TarDataset(first) if self._extension == ".tar" else ParquetDataset(first)
+        for part in in_shards(itertools.chain(first, samples), self._shard_size or ShardSize()):
+            yield partial(dataset.write, samples=part)
+
+    def _written(self, item: Exported) -> Exported:
+        self._summary.written += 1
+        return item._replace(name=_relative(item.name, self._roots)) if self._roots else item
 
 
-def _chosen(
-    query: Query, min_confidence: float | None, lists_failures: bool, summary: ExportSummary
-) -> Iterator[Line]:
-    summary.unselected = query.total - query.count
-    for line in query.lines():
-        if line["width"] is None and not (lists_failures and min_confidence is None):
-            summary.failed += line["status"] != "ok"
-        elif min_confidence and _confidence(line) < min_confidence:
-            summary.low_confidence += 1
-        else:
-            yield line
+def _parse_shard_size(text: str) -> ShardSize:
+    found = _SHARD_SIZE.fullmatch(text)
+    if not found or not float(found["samples"] or found["number"]):
+        raise ValueError(
+            f"--shard-size takes a number of samples, or a size such as 500MB or 1GB, not {text!r}."
+        )
+    if found["samples"]:
+        return ShardSize(samples=int(found["samples"]))
+    return ShardSize(size=float(found["number"]) * 1000 ** " KMG".index(found["unit"].upper()))
 
 
-def _spellings(path: str) -> tuple[str, str]:
-    """Return an absolute path as it was given, and with its links resolved as in a manifest."""
-    return (absolute := storage.absolute(path)), storage.at(absolute).resolve()
+def _spellings(folder: str) -> list[str]:
+    """Return a folder's path as it was given, and with its links resolved as in a manifest."""
+    absolute = storage.absolute(folder)
+    return [storage.join(path, "") for path in (absolute, storage.at(absolute).resolve())]
 
 
 def _confidence(line: Line) -> float:

@@ -22,21 +22,25 @@ class ExportedImage(NamedTuple):
     problem: str | None = None  # Why the saved mask cannot be used.
 
 
-def without_masks(line: Line) -> ExportedImage:
+def _without_masks(line: Line) -> ExportedImage:
     return ExportedImage(line["input"], line, [None] * len(line["objects"]))
 
 
 def with_masks(
-    reader: RunReader, lines: Iterable[Line], encode: Encoding, kinds: Sequence[str]
+    reader: RunReader, lines: Iterable[Line], encode: Encoding | None, kinds: Sequence[str]
 ) -> Iterator[ExportedImage]:
     """Take the masks from the first of these kinds of picture that the run saved."""
+
+    if encode is None:
+        yield from map(_without_masks, lines)
+        return
 
     def fetch(result: StoredResult) -> None:
         if result.objects:
             result.fetch([result.first_saved(*kinds)])
 
     def exported(result: StoredResult) -> ExportedImage:
-        image, numbers = without_masks(result.line), range(len(result.objects))
+        image, numbers = _without_masks(result.line), range(len(result.objects))
         try:
             return image._replace(
                 masks=[encode(result.object_mask(n), image.line) for n in numbers]
@@ -51,4 +55,4 @@ def with_masks(
         if is_masked:
             yield from map_ahead(exported, fetched(reader, group, fetch), cpu_threads())
         else:
-            yield from map(without_masks, group)
+            yield from map(_without_masks, group)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from gpu_saliency.batch.export.target import Target
 from gpu_saliency.batch.review.page import THRESHOLDS, Cause, Review, render
-from gpu_saliency.batch.review.thumbnails import thumbnails
+from gpu_saliency.batch.review.thumbnails import Thumbnail, thumbnails
 from gpu_saliency.datasets.query import Query, open_query
 from gpu_saliency.datasets.reader import RunReader
 from gpu_saliency.io.urls import redact
@@ -50,7 +50,7 @@ def review(
     *,
     where: str | None = None,
     overwrite: bool = False,
-    on_thumbnail: Callable[[], object] = lambda: None,
+    on_progress: Callable[[int, int], object] = lambda done, total: None,
 ) -> ReviewSummary:
     if not out.lower().endswith((".html", ".htm")):
         raise ValueError(f"-o takes an .html file, not {redact(out)}.")
@@ -59,10 +59,10 @@ def review(
     with open_query(folder, where, ("input", "error", "width", "confidence")) as query:
         counts, unrated = _histogram(query)
         causes, lines = _causes(query), list(query.lines(_SAMPLE))
-    shown = []
+    shown: list[Thumbnail] = []
     for thumbnail in thumbnails(reader, lines):
+        on_progress(len(shown), len(lines))
         shown.append(thumbnail)
-        on_thumbnail()
     page = render(Review(redact(reader.root), where, counts, unrated, causes, shown))
     target.write([lambda file: file.write(page.encode(errors="backslashreplace"))])
     return ReviewSummary(sum(counts) + unrated, sum(cause.count for cause in causes), len(shown))
