@@ -1,5 +1,7 @@
 """The band of square cells along a mask's edge: the unknown region of a matte's trimap."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,17 +20,21 @@ class Band:
 
     The pixels of n cells are stored as (rows, columns, n), so that NumPy's inner loops are long.
     Values that vary slowly are computed only at the cells' corners, and interpolated.
+
+    With `near`, the band covers only the stretches of the edge at those (2, n) rows and columns.
     """
 
-    def __init__(self, mask: NDArray[np.bool_]) -> None:
-        self._shape = mask.shape
-        # Edges span more pixels in a larger photo, so cells grow with the square root of its side.
-        self.side = max(2, round(mask.size**0.25 / 6))
+    def __init__(self, mask: NDArray[np.bool_], side: int, near: Indices | None = None) -> None:
+        self._shape, self.side = mask.shape, side
         self._coverage = _coverage(mask, self.side)
         self._crossed = (self._coverage > 0) & (self._coverage < 1)
         self._in_band = _dilate(self._coverage > 0) & _dilate(self._coverage < 1)
-        self.cells = np.flatnonzero(self._in_band)
-        self.sampled = np.flatnonzero(_dilate(self._in_band))
+        chosen = self._in_band
+        if near is not None:
+            chosen = np.zeros_like(chosen)
+            chosen[tuple(near // side)] = True
+            chosen = _dilate(chosen) & self._in_band
+        self.cells, self.sampled = np.flatnonzero(chosen), np.flatnonzero(_dilate(chosen))
         width = self._coverage.shape[1]
         top_left = self.cells + self.cells // width  # A row has one corner more than it has cells.
         corners = top_left + np.array([0, 1, width + 1, width + 2])[:, None]
@@ -55,10 +61,31 @@ class Band:
 
     def closeness(self) -> Floats:
         """Return each corner's closeness to the edge, from 1 on it to 0 at the band's limits."""
-        padded, (y, x) = np.pad(self._coverage, 1, "edge"), self._corners
-        covered = (padded[y, x] + padded[y, x + 1] + padded[y + 1, x] + padded[y + 1, x + 1]) / 4
+        covered = self._around_corners.mean(axis=(0, 1))
         closeness: Floats = 4 * covered * (1 - covered)
         return closeness
+
+    def crossings(self, steps: Floats) -> Indices:
+        """Return (2, steps, n) rows and columns along lines that cross the edge at right angles.
+
+        `steps` are distances from the edge, in cells.
+        """
+        around = self._around_corners
+        normals = np.stack([(around[1] - around[0]).sum(0), (around[:, 1] - around[:, 0]).sum(0)])
+        lengths = np.hypot(*normals)
+        on_edge = np.flatnonzero(lengths > 1)
+        corners, normals = (
+            np.stack(self._corners)[:, on_edge],
+            normals[:, on_edge] / lengths[on_edge],
+        )
+        places = (corners[:, None] + steps[:, None] * normals[:, None]) * self.side
+        return np.clip(places.astype(np.intp), 0, np.subtract(self._shape, 1)[:, None, None])
+
+    @cached_property
+    def _around_corners(self) -> Floats:
+        """The coverage of the 2x2 cells around each corner."""
+        padded, (y, x) = np.pad(self._coverage, 1, "edge"), self._corners
+        return np.array([[padded[y + down, x + across] for across in (0, 1)] for down in (0, 1)])
 
     def pool(self, values: Floats) -> Floats:
         """Sum (k, sampled cells) values around each corner, with Gaussian weights."""

@@ -3,10 +3,12 @@
 A soft edge comes from alpha matting. Near the mask's edge, each pixel is modelled as a mixture of
 the local subject and background colours, and projecting it on the axis between them gives an alpha.
 That is averaged with the blurred mask by inverse variance, so the mask decides wherever the two
-colours are hard to tell apart, or no mixture of them explains the pixel.
+colours are hard to tell apart, or no mixture of them explains the pixel. Where the edge is more
+blurred than that band is wide, the same is done again with a wider band.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +31,12 @@ _TEXTURE_DEVIATIONS = 0.8
 _MAX_TEXTURE = 0.35  # Texture covers at most this much of the axis from either end.
 _ALPHA_SNAP = 0.02  # An alpha this close to 0 or 1 is noise, and is rounded to it.
 _TRANSLUCENT = 0.9  # An input's pixel is translucent below this fraction of the subject's opacity.
+# An edge is blurred beyond the band if no half cell across it takes a third of its contrast.
+_PROFILE_STEPS, _SHARP_STEP = np.arange(-3, 3.5, 0.5, dtype=np.float32), 1 / 3
+_LEAST_BLURRED = 0.05  # Less than this fraction of an edge looks blurred by chance.
+_WIDENINGS = 3  # The band's width is doubled at most this often.
+# Far from the edge the mask says little, so a widened band counts only where colours settle alpha.
+_WIDE_COLOR_VARIANCE = 0.02
 _CHUNK_PIXELS = 2**14  # Edge pixels are unmixed in chunks that fit the processor's cache.
 _PAIRS = np.triu_indices(3)  # the six distinct entries of a symmetric 3x3 matrix
 _WORD = np.dtype("<u4")  # an RGBA pixel as one integer, which is faster to move than four bytes
@@ -85,20 +93,88 @@ def soft_cutout(image: Pixels, mask: Mask) -> Pixels:
     if image.shape[2] == 4:
         mask = _with_translucent_parts(mask, image[..., 3])
     mask = np.ascontiguousarray(mask)
-    cutout, band = hard_cutout(image, mask), Band(mask)
+    cutout = hard_cutout(image, mask)
+    band = Band(mask, _cell_side(mask))
+    _unmix_band(image, mask, band, cutout)
+    for _ in range(_WIDENINGS):
+        if (blurred := _blurred_places(image, band)) is None:
+            break
+        band = Band(mask, 2 * band.side, blurred)
+        _unmix_band(image, mask, band, cutout, _WIDE_COLOR_VARIANCE)
+    return cutout
+
+
+def matte_cutout(image: Pixels, matte: Pixels) -> Pixels:
+    """Return an RGBA cutout whose alpha is a given matte, without the background's colour.
+
+    Examples
+    --------
+    >>> image = np.array([[(200, 0, 0)] * 9 + [(80, 120, 0)] + [(0, 200, 0)] * 9], np.uint8)
+    >>> matte_cutout(image, np.array([[255] * 9 + [102] + [0] * 9], np.uint8))[0, 8:11].tolist()
+    [[200, 0, 0, 255], [200, 0, 0, 102], [0, 0, 0, 0]]
+    """
+    from scipy import ndimage
+
+    image = _to_color(image)
+    cutout = hard_cutout(image, matte > 0)
+    # The matte includes the image's own opacity, which mixes no background into a pixel.
+    opacity = image[..., 3] if image.shape[2] == 4 else np.broadcast_to(np.uint8(255), matte.shape)
+    step = _cell_side(matte)
+    grid = np.s_[::step, ::step]
+    shares, local_colors = matte[grid] / np.maximum(opacity[grid], 1), []
+    for purity in (shares, 1 - shares):  # the subject's, and then the background's
+        is_mixed = purity < purity.max() - _ALPHA_SNAP
+        nearest = ndimage.distance_transform_edt(is_mixed, None, False, True)
+        colors = image[grid][*nearest, :3].astype(np.float32)
+        local_colors.append(ndimage.uniform_filter(colors, 3, axes=(0, 1)))
+    mixed = np.flatnonzero((matte > 0) & (matte < opacity))
+    for start in range(0, mixed.size, _CHUNK_PIXELS):
+        indices = mixed[start : start + _CHUNK_PIXELS]
+        planes, (rows, columns) = _planes(image, indices), np.divmod(indices, matte.shape[1])
+        subject, background = (one[rows // step, columns // step].T for one in local_colors)
+        alpha = matte[rows, columns] / planes[3]
+        cutout.view(_WORD).put(indices, _unmixed(planes, alpha, background, subject - background))
+    return cutout
+
+
+def _cell_side(plane: NDArray[Any]) -> int:
+    """Edges span more pixels in a larger photo, so cells grow with the square root of its side."""
+    return max(2, round(math.pow(plane.size, 0.25) / 6))
+
+
+def _blurred_places(image: Pixels, band: Band) -> Indices | None:
+    """Return the rows and columns at which the edge is too blurred for the band to hold it."""
+    rows, columns = places = band.crossings(_PROFILE_STEPS)
+    colors = _planes(image, rows * image.shape[1] + columns)[:3]
+    steps, contrast = np.diff(colors, axis=1), colors[:, -1] - colors[:, 0]
+    is_blurred = _dot(steps, steps).max(axis=0) < _SHARP_STEP**2 * _dot(contrast, contrast)
+    if is_blurred.sum() <= _LEAST_BLURRED * is_blurred.size:
+        return None
+    return places[:, len(_PROFILE_STEPS) // 2, is_blurred]
+
+
+def _unmix_band(
+    image: Pixels, mask: Mask, band: Band, cutout: Pixels, most_variance: float | None = None
+) -> None:
+    """Write the band's pixels into the cutout, except where alpha has over `most_variance`."""
     if not band.cells.size:
-        return cutout
+        return
     words, models = cutout.view(_WORD).ravel(), _fit_color_models(image, mask, band)
     count = max(1, _CHUNK_PIXELS // band.side**2)
     for start in range(0, band.cells.size, count):
         part = slice(start, start + count)
         around = band.pixels(band.cells[part], np.arange(-1, band.side + 1))
         inside = around[1:-1, 1:-1]
-        model = _ColorModel.from_rows(band.interpolate(models, part))
-        unmixed = _unmix(_planes(image, inside), mask.take(around), model)
+        model, planes = (
+            _ColorModel.from_rows(band.interpolate(models, part)),
+            _planes(image, inside),
+        )
+        alpha = _estimate_alpha(planes, mask.take(around), model)
+        unmixed = _unmixed(planes, alpha, model.background, model.contrast)
+        if most_variance is not None:
+            np.copyto(unmixed, words.take(inside), where=model.color_variance > most_variance)
         # A partial cell repeats its last pixel's index. In reverse, the real pixel is written last.
         words.put(inside[::-1, ::-1], unmixed[::-1, ::-1])
-    return cutout
 
 
 def visible_box(cutout: Pixels) -> Box:
@@ -179,11 +255,8 @@ def _solve_regularised(covariance: Floats, target: Floats) -> Floats:
     return solution
 
 
-def _unmix(planes: Floats, padded_mask: Mask, model: _ColorModel) -> NDArray[np.uint32]:
-    """Return the subject's colour and alpha at each pixel, packed as RGBA words.
-
-    `padded_mask` extends one pixel beyond each cell, for a 3x3 binomial blur.
-    """
+def _estimate_alpha(planes: Floats, padded_mask: Mask, model: _ColorModel) -> Floats:
+    """`padded_mask` extends one pixel beyond each cell, for a 3x3 binomial blur."""
     in_mask, counts = padded_mask[1:-1, 1:-1], padded_mask.view(np.uint8)
     counts = counts[:-2] + 2 * counts[1:-1] + counts[2:]
     mask_alpha = (counts[:, :-2] + 2 * counts[:, 1:-1] + counts[:, 2:]) * np.float32(1 / 16)
@@ -196,13 +269,19 @@ def _unmix(planes: Floats, padded_mask: Mask, model: _ColorModel) -> NDArray[np.
     # A masked pixel that projects beyond the subject's colour is subject, however odd its colour.
     error *= ~in_mask | (projection < 1)
     total_variance = model.mask_variance + model.color_variance + _RESIDUAL_WEIGHT * error
-    alpha = mask_alpha + model.mask_variance / total_variance * (color_alpha - mask_alpha)
+    alpha: Floats = mask_alpha + model.mask_variance / total_variance * (color_alpha - mask_alpha)
     alpha = np.clip((alpha - _ALPHA_SNAP) / (1 - 2 * _ALPHA_SNAP), 0, 1)
     np.copyto(alpha, in_mask, where=model.has_background == 0)
+    return alpha
 
+
+def _unmixed(
+    planes: Floats, alpha: Floats, background: Floats, contrast: Floats
+) -> NDArray[np.uint32]:
+    """Return the subject's colour and opacity at each pixel, packed as RGBA words."""
     # Find the least change to the two local colours that makes their mixture equal the pixel.
     share = alpha / (alpha * alpha + (1 - alpha) ** 2)
-    colors = model.background + model.contrast * (1 - share * alpha) + share * offset
+    colors = background + contrast * (1 - share * alpha) + share * (planes[:3] - background)
     np.clip(colors, 0, 255, out=planes[:3])
     planes[3] *= alpha
     red, green, blue, opacity = (planes + 0.5).astype(np.int32).view(np.uint32)
