@@ -1,7 +1,6 @@
 """The building blocks that are useful alone: superpixels, ranking from seeds, and refining."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, Unpack, overload
 
 import numpy as np
@@ -14,7 +13,7 @@ from gpu_saliency.core.types import AnyArray, AnyImage, ArrayOptions, ArrayT, Ho
 from gpu_saliency.engine.execution import Want
 from gpu_saliency.engine.loading import ReadOptions, is_one_file, load_one
 from gpu_saliency.methods.blocks import SeededRanking, Slic
-from gpu_saliency.methods.given import as_floats, as_map, finite_range
+from gpu_saliency.methods.given import as_floats, as_stretched_map, finite_range
 from gpu_saliency.methods.refinement import Refinement
 
 _Arrays = AnyArray | Sequence[AnyArray]
@@ -216,7 +215,7 @@ def refine(
     if is_one_file(images):
         images, channel_axis = load_one(images, ReadOptions()).pixels, -1
     checked = Images.checked(images, channel_axis)
-    maps = _per_image_arrays(images, saliency_map, "saliency_map", partial(as_map, stretch=True))
+    maps = _per_image_arrays(images, saliency_map, "saliency_map", as_stretched_map)
     return compute_maps(images, checked.with_planes(map=maps), method, backend, Want())
 
 

@@ -41,6 +41,8 @@ class MaskRule(NamedTuple):
     # towards the map's mean, and components whose boxes overlap are one object.
     scattered: bool = False
     highest_level: int = 255
+    lowest_level: int = 1
+    is_matte: bool = False  # The map is the subject's opacity, which a cutout keeps.
 
     def group(self, components: list[Component]) -> list[Component]:
         """Return one component for each object."""

@@ -130,9 +130,9 @@ def run_chunk(images: Images, method: Method, backend: Backend, want: Want) -> O
         outputs.stages = [{name: batch.plane(f, i) for name, f in painted.items()} for i in rows]
     if want.objects:
         confidences, *tables = downloaded[len(stages) :]
-        rule, rated = regions.mask_rule, confidences.ravel().tolist()
+        rated = confidences.ravel().tolist()
         outputs.findings = [
-            Findings(None, objects, rated[index] if objects else 0.0, rule)
+            Findings(None, objects, rated[index] if objects else 0.0, regions.mask_rule_of(index))
             for index, objects in enumerate(regions.objects(tables))
         ]
     return outputs
@@ -141,7 +141,7 @@ def run_chunk(images: Images, method: Method, backend: Backend, want: Want) -> O
 def _find_objects(backend: Backend, batch: Batch, estimate: Estimate, flat: Array) -> list[Array]:
     """Return the confidences, followed by the tables that `Regions.objects` takes."""
     maps = Maps(flat, batch.layout, batch.host_layout)
-    components = backend.find_components(maps, estimate.regions.mask_rule)
+    components = estimate.regions.find_components(maps)
     confidences, background = estimate.confidence, estimate.background
     if confidences is None or background is not None:
         rated = backend.rate_confidence(batch, estimate.regions.windows(), maps, components)

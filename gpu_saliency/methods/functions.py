@@ -16,11 +16,11 @@ from gpu_saliency.core.errors import MethodError
 from gpu_saliency.core.images import Images
 from gpu_saliency.core.threads import process_lock
 from gpu_saliency.methods.base import Estimate, Method, Spec, as_json, parameters_of, qualified_name
-from gpu_saliency.methods.given import as_map, estimate_of
+from gpu_saliency.methods.given import MapKind, as_map, estimate_of
 
 MapFunction = Callable[[NDArray[np.uint8]], object]
 
-_NO_MAP = np.zeros((1, 1, 1), np.float32)
+_NO_MAP = np.zeros((1, 1, 1), np.float32), MapKind()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,14 +56,15 @@ class Function(Method):
             except MethodError as error:
                 batch.errors[index] = error
                 maps.append(_NO_MAP)
-        return estimate_of(backend, batch, backend.load_planes(Images(maps)))
+        planes, kinds = zip(*maps, strict=True)
+        return estimate_of(backend, batch, backend.load_planes(Images([*planes])), kinds)
 
     @property
     def _unwrapped(self) -> object:
         is_partial = isinstance(self.function, functools.partial)
         return self.function.func if is_partial else self.function  # type: ignore[attr-defined]
 
-    def _map_of(self, image: NDArray[np.uint8]) -> Array:
+    def _map_of(self, image: NDArray[np.uint8]) -> tuple[Array, MapKind]:
         # A bound method or a lambda is a new object each time, but its instance or code is not.
         owner = getattr(self._unwrapped, "__self__", self._unwrapped)
         with process_lock(id(getattr(owner, "__code__", owner))):
@@ -72,7 +73,8 @@ class Function(Method):
             except Exception as error:
                 raise MethodError(f"{self.name} raised {type(error).__name__}: {error}") from error
             try:
-                return np.array(to_host(as_map(returned)))  # The function may reuse its buffer.
+                plane, kind = as_map(returned)
+                return np.array(to_host(plane)), kind  # The function may reuse its buffer.
             except (TypeError, ValueError) as error:
                 raise MethodError(f"{self.name} returned no map: {error}") from None
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from gpu_saliency.backends.contract import Backend
-from gpu_saliency.backends.objects import Components, MaskRule, read_components
+from gpu_saliency.backends.objects import Components, Maps, MaskRule, read_components
 from gpu_saliency.backends.tables import Batch, ColorRatings, Histogram, Superpixels
 from gpu_saliency.core.arrays import Array
 from gpu_saliency.core.objects import SalientObject, as_objects, colors_as_objects
@@ -34,6 +34,12 @@ class Regions(ABC):
     @property
     def mask_rule(self) -> MaskRule:
         return MaskRule()
+
+    def mask_rule_of(self, index: int) -> MaskRule:
+        return self.mask_rule
+
+    def find_components(self, maps: Maps) -> Components:
+        return self.backend.find_components(maps, self.mask_rule)
 
     def windows(self) -> Array:
         """Return the windows inside any letterbox bars."""

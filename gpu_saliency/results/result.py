@@ -102,7 +102,8 @@ class Result(Generic[Kind]):
             As for `detect`.
         saliency_map : array or Pillow image
             (H, W) of any size, which is resized to the image's. uint8 is divided by 255 and
-            uint16 by 65,535. Other values are kept if they lie in [0, 1], and else rescaled to it.
+            uint16 by 65,535. Values well below 0 are logits, whose outline is at 0. Others are kept
+            if they lie in [0, 1], and else rescaled to it. A soft matte becomes the cutout's alpha.
 
         Returns
         -------
@@ -116,8 +117,9 @@ class Result(Generic[Kind]):
         1
         """
         sample = load_one(image, ReadOptions(channel_axis, max_size, exif))
-        planes = {"map": Images([as_map(saliency_map)])}
-        return result_of(sample, GivenMap(), get_backend(backend, like=image), planes)
+        plane, kind = as_map(saliency_map)
+        planes = {"map": Images([plane])}
+        return result_of(sample, GivenMap(kind=kind), get_backend(backend, like=image), planes)
 
     def mask(self, threshold: float | None = None) -> Kind:
         """Return a binary mask of the salient pixels.
@@ -392,6 +394,9 @@ class Result(Generic[Kind]):
         ]
 
     def _host_cutout(self, threshold: float | None) -> Pixels:
+        if threshold is None and self._mask_rule.is_matte:
+            matte = masks.levels(self._host_map())
+            return mattes.matte_cutout(crops.host_output(self._input), matte)
         cut = mattes.soft_cutout if threshold is None else mattes.hard_cutout
         return cut(crops.host_output(self._input), arrays.to_host(self.mask(threshold)))
 

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from scipy import ndimage
+from scipy import ndimage, special
 
 import gpu_saliency as gs
 from gpu_saliency.methods import get_method
@@ -88,7 +88,10 @@ def test_a_larger_map_is_averaged_down(backend):
         (np.array([[False, True]]), [0, 1]),
         (np.array([[51, 255]], np.uint8), [0.2, 1]),
         (np.array([[0, 13107]], np.uint16), [0, 0.2]),
-        (np.array([[-4.0, 9.0]]), [0, 1]),
+        (np.array([[-1.0, 9.0]]), special.expit([-1, 9])),
+        (np.array([[2.0, 9.0]]), [0, 1]),
+        (np.array([[-0.1, 1.1]]), [0, 1]),
+        (np.array([[-20.0, 270.0]]), [0, 1]),
         (np.array([[[[0.1, 0.3]]]]), [0.1, 0.3]),
         (np.array([[[0.1], [0.3]]]), [0.1, 0.3]),
         (Image.fromarray(np.array([[51, 255]], np.uint8)).convert("RGB"), [0.2, 1]),
@@ -98,6 +101,30 @@ def test_maps_of_any_type_and_range(returned, expected):
     image = np.zeros((1, 2, 3), np.uint8)
     np.testing.assert_allclose(gs.saliency(image, lambda _: returned)[0], expected, 1e-6)
     np.testing.assert_allclose(gs.Result.from_map(image, returned).map[0], expected, 1e-6)
+
+
+def cone(peak):
+    """Logits that fall from the middle of an 80x60 image, by one for every 4 pixels."""
+    return peak - np.hypot(*np.ogrid[-30:30, -40:40]).round() / 4
+
+
+@pytest.mark.parametrize("peak", [-0.5, 1.1, 6.2])
+def test_logits_put_the_outline_where_they_cross_zero(backend, peak):
+    image, logits = square_scene(), cone(peak)
+    results = gs.detect(image, lambda _: logits, backend=backend), gs.Result.from_map(image, logits)
+    for result in results:
+        np.testing.assert_array_equal(result.mask(), logits > 0)
+        assert [found.area for found in result.objects] == [(logits > 0).sum()] * (peak > 0)
+
+
+def test_logits_and_a_dim_heat_map_keep_their_own_rules_in_one_batch(backend):
+    def either(image):
+        return cone(1.1) if image[0, 0, 0] else special.expit(cone(-1))
+
+    images = [np.full((60, 80, 3), level, np.uint8) for level in (0, 9, 0)]
+    alone = [gs.detect(image, either, backend=backend).objects for image in images]
+    assert [one.objects for one in gs.detect_all(images, either, backend=backend)] == alone
+    assert alone[0][0].area > alone[1][0].area == (cone(1.1) > 0).sum()
 
 
 @pytest.mark.parametrize(

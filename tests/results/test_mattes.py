@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import ndimage
+from scipy import ndimage, special
 
 import gpu_saliency as gs
 from gpu_saliency.results import mattes
@@ -33,6 +33,39 @@ def test_a_soft_edge_on_green_leaves_no_green_rim(softness):
     assert not cutout[DEPTH < -5].any()
     laid = result.cutout(background="white").astype(int)
     assert np.abs(laid - paint(WHITE, (coverage, RED))).max() < 20
+
+
+@pytest.mark.parametrize("softness", [12, 16, 32])
+def test_an_edge_out_of_focus_leaves_no_green_rim(softness):
+    # Only the left of the disc is blurred, as by a shallow depth of field.
+    coverage = disc(np.interp(X, (300, 500), (softness, 1)))
+    result = gs.detect(scenes.with_noise(paint(GREEN, (coverage, RED)), 2))
+    error = np.abs(on_white(result.cutout()) - paint(WHITE, (coverage, RED)).astype(int)).max(2)
+    assert (error[(coverage > 0) & (coverage < 1)] > 40).mean() < 0.05
+    assert error[X > 500].max() < 40
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda matte: special.logit(matte.clip(1e-9, 0.999))])
+def test_a_given_matte_is_the_alpha_and_its_background_is_removed(form):
+    matte = np.maximum(disc(3), 0.4 * box(500, 150, 700, 450))
+    image = paint(paint(GREEN, (X > 250, WHITE)), (matte, RED))
+    for result in (gs.Result.from_map(image, form(matte)), gs.detect(image, lambda _: form(matte))):
+        assert np.abs(result.alpha() - matte).max() < 0.003
+        error = np.abs(on_white(result.cutout()) - paint(WHITE, (matte, RED)).astype(int))
+        assert error[abs(X - 250) > 12].max() <= 2
+
+
+def test_a_given_matte_of_a_translucent_image_changes_no_colour_inside_it():
+    image = np.dstack([scenes.photo(1, 800, 600), np.full(X.shape, 100, np.uint8)])
+    cutout = gs.Result.from_map(image, disc(9)).cutout()
+    np.testing.assert_array_equal(cutout[DEPTH > 5], image[DEPTH > 5])
+    assert np.abs(cutout[..., 3] - 100 * disc(9)).max() <= 0.51
+
+
+@pytest.mark.parametrize("given", [disc(12)[4::8, 4::8], np.exp(-((150 - DEPTH) ** 2) / 180**2)])
+def test_a_coarse_map_or_a_heat_map_is_no_matte(given):
+    result = gs.Result.from_map(image := paint(GREEN, (disc(1), RED)), given)
+    np.testing.assert_array_equal(result.cutout(), mattes.soft_cutout(image, result.mask()))
 
 
 @pytest.mark.parametrize("shift", [-2, 2])

@@ -68,7 +68,7 @@ class _Masks:
         gpu.launch(f"thresholds.find_peaks_{dtype}", grid, _THREADS, values, layout, totals)
         gpu.launch(
             f"thresholds.choose_levels_{dtype}", self._images, _THREADS,
-            values, layout, totals, rule.scattered, rule.highest_level, levels,
+            values, layout, totals, rule.scattered, rule.lowest_level, rule.highest_level, levels,
         )  # fmt: skip
         row_blocks = blocks_for(int(sizes[:, 2].max()), _ROWS_PER_BLOCK)
         self._launch(f"thresholds.mark_{dtype}", values, levels, blocks=2 * self._blocks)

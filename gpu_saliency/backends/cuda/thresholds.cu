@@ -24,7 +24,8 @@ DEVICE void find_peaks(const Pixel* __restrict__ maps, const Layout* layouts, To
 // Otsu's method, with a block for each image. A thread takes some samples, and then one level.
 template <class Pixel>
 DEVICE void choose_levels(const Pixel* __restrict__ maps, const Layout* layouts,
-                          const Totals* totals, int scattered, int highest_level, int* levels) {
+                          const Totals* totals, int scattered, int lowest_level, int highest_level,
+                          int* levels) {
   static_assert(THREADS == 256, "a thread for each level");
   static_assert(THREADS % LEVEL_SAMPLES == 0, "a thread keeps to one column of samples");
   __shared__ int counts[256];
@@ -57,7 +58,7 @@ DEVICE void choose_levels(const Pixel* __restrict__ maps, const Layout* layouts,
     const int between = block_reduce<THREADS>(own > mean && own <= split ? counts[own] : 0, Sum());
     split -= (split - mean) * min(between, enough) / enough;
   }
-  if (own == 0) levels[blockIdx.x] = min(split + 1, highest_level);
+  if (own == 0) levels[blockIdx.x] = min(max(split + 1, lowest_level), highest_level);
 }
 
 // A warp reads a row, and votes on each word of it.
@@ -96,14 +97,14 @@ find_peaks_float32(const float* __restrict__ maps, const Layout* layouts, Totals
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 choose_levels_uint8(const u8* __restrict__ maps, const Layout* layouts, const Totals* totals,
-                    int scattered, int highest_level, int* levels) {
-  choose_levels(maps, layouts, totals, scattered, highest_level, levels);
+                    int scattered, int lowest_level, int highest_level, int* levels) {
+  choose_levels(maps, layouts, totals, scattered, lowest_level, highest_level, levels);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 choose_levels_float32(const float* __restrict__ maps, const Layout* layouts, const Totals* totals,
-                      int scattered, int highest_level, int* levels) {
-  choose_levels(maps, layouts, totals, scattered, highest_level, levels);
+                      int scattered, int lowest_level, int highest_level, int* levels) {
+  choose_levels(maps, layouts, totals, scattered, lowest_level, highest_level, levels);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)

@@ -46,7 +46,7 @@ def _segment(plane: Array, rule: MaskRule, records: Array | None) -> tuple[int, 
     height, width = plane.shape
     bits = np.empty((height, width // 64 + 1), np.uint64)
     work = np.zeros(256 + numbers.LEVEL_SAMPLES, np.int64)
-    level = _threshold(plane, rule.scattered, rule.highest_level, work, bits)
+    level = _threshold(plane, rule.scattered, rule.lowest_level, rule.highest_level, work, bits)
     # A row has at most one gap more than it has runs, and `list_gaps` writes one ahead.
     runs = np.empty((2, join_corners(bits) + height + 1, COLUMNS), np.int64)
     rows = np.empty((2, height + 1), np.int64)
@@ -64,11 +64,13 @@ def _segment(plane: Array, rule: MaskRule, records: Array | None) -> tuple[int, 
 
 
 @kernel
-def _threshold(plane: Array, scattered: bool, highest_level: int, work: Array, bits: Array) -> int:
+def _threshold(
+    plane: Array, scattered: bool, lowest_level: int, highest_level: int, work: Array, bits: Array
+) -> int:
     """Choose the mask's lowest level and return it. Set the bits of the pixels that reach it."""
     counts = work[:256]
     _count_levels(plane, work[256 : 256 + lesser(plane.shape[1], numbers.LEVEL_SAMPLES)], counts)
-    level: int = lesser(_split(counts, scattered) + 1, highest_level)
+    level: int = lesser(greater(_split(counts, scattered) + 1, lowest_level), highest_level)
     _mark(plane, level, bits)
     return level
 

@@ -73,7 +73,7 @@ def _mask_level(grey: Array, rule: MaskRule) -> int:
         mean = min(max(mass // total, peak * LEAST_MEAN_LEVEL // 100), split)
         enough = total * GRADED_SHARE // 100 + 1
         split -= (split - mean) * min(int(below[split] - below[mean]), enough) // enough
-    return min(split + 1, rule.highest_level)
+    return min(max(split + 1, rule.lowest_level), rule.highest_level)
 
 
 def _cleaned(marked: Array) -> Runs:
