@@ -25,7 +25,7 @@ from benchmarks.timing import Row, markdown, measure_against, photos
 from gpu_saliency.io.encoders import to_pillow
 from gpu_saliency.io.images import read_image
 from gpu_saliency.methods import DEFAULT_METHOD
-from gpu_saliency.results.band import Band
+from gpu_saliency.results.band import Band, cell_side
 from gpu_saliency.results.crops import Box
 
 ASPECTS = {"1:1": 1, "16:9": 16 / 9, "9:16": 9 / 16}
@@ -98,7 +98,7 @@ def speed_rows(folder: Path, method: str, backend: str, seconds: float) -> Itera
 
     def by_pymatting(result: gs.Result) -> None:
         image, mask = result.sample.pixels / 255, result.mask()
-        band, trimap = Band(mask), mask.astype(float)
+        band, trimap = Band(mask, cell_side(mask.size)), mask.astype(float)
         trimap.put(band.pixels(band.cells, np.arange(band.side)), 0.5)
         pymatting.estimate_foreground_ml(image, pymatting.estimate_alpha_cf(image, trimap))
 

@@ -12,7 +12,7 @@ from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.objects import Components, Maps, MaskRule
 from gpu_saliency.backends.tables import Batch, Planes
 from gpu_saliency.core import arrays
-from gpu_saliency.core.arrays import FLOAT_SLACK, MAX_SIDE, UserArray
+from gpu_saliency.core.arrays import FLOAT_SLACK, MAX_SIDE, Array, UserArray
 from gpu_saliency.methods.base import Estimate, Method
 from gpu_saliency.methods.regions import PixelRegions
 
@@ -104,7 +104,7 @@ def as_stretched_map(given: object) -> UserArray:
     return (plane - low) / (high - low) if low < high else (plane / white).clip(0, 1)
 
 
-def _sigmoid(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+def _sigmoid(logits: Array) -> Array:
     """This form cannot overflow, as the exponential would."""
     return 0.5 + 0.5 * np.tanh(logits / 2)
 

@@ -1,5 +1,6 @@
 """The band of square cells along a mask's edge: the unknown region of a matte's trimap."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,11 @@ Indices = NDArray[np.intp]
 
 # Colours are pooled over this many cells around a corner, enough to reach both sides of the edge.
 _POOL_RADIUS = 3
+
+
+def cell_side(pixel_count: int) -> int:
+    """Edges span more pixels in a larger photo, so cells grow with the square root of its side."""
+    return max(2, round(math.pow(pixel_count, 0.25) / 6))
 
 
 class Band:
@@ -79,7 +85,7 @@ class Band:
             normals[:, on_edge] / lengths[on_edge],
         )
         places = (corners[:, None] + steps[:, None] * normals[:, None]) * self.side
-        return np.clip(places.astype(np.intp), 0, np.subtract(self._shape, 1)[:, None, None])
+        return np.asarray(places.clip(0, np.subtract(self._shape, 1)[:, None, None]), np.intp)
 
     @cached_property
     def _around_corners(self) -> Floats:

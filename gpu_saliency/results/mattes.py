@@ -7,14 +7,13 @@ colours are hard to tell apart, or no mixture of them explains the pixel. Where 
 blurred than that band is wide, the same is done again with a wider band.
 """
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpu_saliency.io.encoders import to_pillow
-from gpu_saliency.results.band import Band, Floats, Indices
+from gpu_saliency.results.band import Band, Floats, Indices, cell_side
 from gpu_saliency.results.crops import Box
 from gpu_saliency.results.drawing import Pixels
 
@@ -94,7 +93,7 @@ def soft_cutout(image: Pixels, mask: Mask) -> Pixels:
         mask = _with_translucent_parts(mask, image[..., 3])
     mask = np.ascontiguousarray(mask)
     cutout = hard_cutout(image, mask)
-    band = Band(mask, _cell_side(mask))
+    band = Band(mask, cell_side(mask.size))
     _unmix_band(image, mask, band, cutout)
     for _ in range(_WIDENINGS):
         if (blurred := _blurred_places(image, band)) is None:
@@ -119,7 +118,7 @@ def matte_cutout(image: Pixels, matte: Pixels) -> Pixels:
     cutout = hard_cutout(image, matte > 0)
     # The matte includes the image's own opacity, which mixes no background into a pixel.
     opacity = image[..., 3] if image.shape[2] == 4 else np.broadcast_to(np.uint8(255), matte.shape)
-    step = _cell_side(matte)
+    step = cell_side(matte.size)
     grid = np.s_[::step, ::step]
     shares, local_colors = matte[grid] / np.maximum(opacity[grid], 1), []
     for purity in (shares, 1 - shares):  # the subject's, and then the background's
@@ -135,11 +134,6 @@ def matte_cutout(image: Pixels, matte: Pixels) -> Pixels:
         alpha = matte[rows, columns] / planes[3]
         cutout.view(_WORD).put(indices, _unmixed(planes, alpha, background, subject - background))
     return cutout
-
-
-def _cell_side(plane: NDArray[Any]) -> int:
-    """Edges span more pixels in a larger photo, so cells grow with the square root of its side."""
-    return max(2, round(math.pow(plane.size, 0.25) / 6))
 
 
 def _blurred_places(image: Pixels, band: Band) -> Indices | None:
