@@ -1,9 +1,7 @@
 """The files that folders, globs, brace ranges and lists of paths name."""
 
 import fnmatch
-import io
 import itertools
-import json
 import math
 import os
 import posixpath
@@ -12,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from gpu_saliency.datasets.jobs import Input
 from gpu_saliency.io import storage
+from gpu_saliency.io.links import read_list
 from gpu_saliency.io.named import split_member
 from gpu_saliency.io.urls import redact
 
@@ -150,7 +149,7 @@ def listed_paths(file: str) -> Iterator[tuple[int, str, str | None]]:
     """
     bases = posixpath.dirname(storage.at(file).split_query()[0]), os.getcwd()
     base, is_first = None, True
-    for number, line in _read_list(file):
+    for number, line in read_list(file):
         line, member = split_member(line)
         path = os.fsdecode(line.encode("utf-8", "surrogateescape"))  # in any locale
         if storage.at(line).is_remote:
@@ -166,17 +165,3 @@ def listed_paths(file: str) -> Iterator[tuple[int, str, str | None]]:
 
 def _base_that_holds(path: str, bases: Sequence[str]) -> str | None:
     return next((b for b in bases if not storage.at(storage.join(b, path)).is_missing()), None)
-
-
-def _read_list(path: str) -> Iterator[tuple[int, str]]:
-    try:
-        with storage.at(path).open_local() as file:
-            encoding = json.detect_encoding(file.read(4))  # By its byte order mark, or else UTF-8.
-            file.seek(0)
-            with io.TextIOWrapper(file, encoding, errors="surrogateescape") as text:
-                for number, line in enumerate(map(str.strip, text), 1):
-                    if line.strip("./") and not line.startswith("# "):  # `find .` lists "." first.
-                        quoted = line[0] == line[-1] and line[0] in "\"'"
-                        yield number, line[1:-1] if quoted and len(line) > 2 else line
-    except OSError as error:
-        raise OSError(f"Cannot read {redact(path)}: {storage.cause(error)}.") from error

@@ -27,6 +27,12 @@ class Source(NamedTuple):
     ending: str = ""  # What follows the key in the name of a tar's member.
     is_photo: bool = True  # False for a further image of a tar's sample, such as its depth map.
 
+    def with_row_as(self, members: Mapping[str, bytes]) -> "Source":
+        """Hold a table's row as these members, and its caption where loaders look for one."""
+        caption = self._replace(members=members).caption()
+        captions = {".txt": caption.encode(errors="backslashreplace")} if caption else {}
+        return self._replace(members={**self.members, **members, **captions}, row=None)
+
     def caption(self) -> str:
         for name in _CAPTION_NAMES:
             if text := self.members.get(f".{name}"):

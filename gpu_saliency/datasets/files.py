@@ -8,11 +8,11 @@ from pathlib import Path
 
 from gpu_saliency.datasets.base import DatasetFormat, FetchSource, Source, Writer
 from gpu_saliency.datasets.jobs import EncodedImage, Outcome, Report, RunConfig
-from gpu_saliency.datasets.verification import Fetch, output_path
+from gpu_saliency.datasets.verification import INPUT_CHANGED, Fetch, StoredError, output_path
 from gpu_saliency.io import encoders, storage
 from gpu_saliency.io.digests import checksum
 from gpu_saliency.io.images import image_stem, is_image_name
-from gpu_saliency.io.manifest.fields import Line
+from gpu_saliency.io.manifest.fields import Line, checksum_of
 from gpu_saliency.results import products
 
 # The decoder opens a larger file itself, and so can refuse it by its header without reading it all.
@@ -77,7 +77,11 @@ class FilesFormat(DatasetFormat):
 
 
 def _source(line: Line) -> Source:
-    stem = image_stem(line["input"])
+    file, stem = storage.at(line["input"]), image_stem(line["input"])
+    image, recorded = file.read_bytes(), checksum_of(line)
+    # `check_input` has looked only at a file on a disk.
+    if file.is_remote and recorded and checksum([image[: recorded.length]]) != recorded:
+        raise StoredError(INPUT_CHANGED)
     beside = {ending: storage.at(stem + ending) for ending in _SIDECAR_ENDINGS}
-    members = {ending: file.read_bytes() for ending, file in beside.items() if file.exists()}
-    return Source(storage.at(line["input"]).read_bytes(), members)
+    members = {ending: one.read_bytes() for ending, one in beside.items() if one.exists()}
+    return Source(image, members)

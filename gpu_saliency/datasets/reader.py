@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from gpu_saliency.datasets import FORMATS
 from gpu_saliency.datasets.base import DatasetFormat, Source
+from gpu_saliency.datasets.listed import Lists
 from gpu_saliency.datasets.verification import StoredError, check_input, check_output
 from gpu_saliency.io import storage
 from gpu_saliency.io.encoders import find_mark
@@ -59,6 +60,7 @@ class RunReader:
         self.root = root = storage.absolute(os.fspath(folder))
         self._pictures = _LatestShard(lambda kind, line: kind.open_pictures(root, line))
         self._sources = _LatestShard(lambda kind, line: kind.open_sources(root, line))
+        self._lists = Lists()
 
     def __reduce__(self) -> tuple[object, ...]:
         return RunReader, (self.root,)
@@ -79,8 +81,10 @@ class RunReader:
 
     def source(self, line: Line) -> Source | StoredError:
         try:
+            location, fields = self._lists.find(line)
             with self._sources.opened(line) as fetch:
-                return fetch(line)
+                source = fetch(line | {"input": location})
+            return source if fields is None else source.with_row_as({".json": fields})
         except (OSError, ValueError) as error:
             return _as_stored_error(error, "its source")
 

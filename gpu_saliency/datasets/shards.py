@@ -10,11 +10,17 @@ from typing import IO, ClassVar
 
 from gpu_saliency.datasets.base import DatasetFormat, FetchSource, Writer
 from gpu_saliency.datasets.jobs import SOURCE, EncodedImage, Outcome, Report, RunConfig
-from gpu_saliency.datasets.verification import Fetch, StoredError, check_output, output_path
+from gpu_saliency.datasets.verification import (
+    INPUT_CHANGED,
+    Fetch,
+    StoredError,
+    check_output,
+    output_path,
+)
 from gpu_saliency.io import storage
 from gpu_saliency.io.digests import checksum
 from gpu_saliency.io.formats import TransientImageError
-from gpu_saliency.io.manifest.fields import Line, input_file, output_file_sizes
+from gpu_saliency.io.manifest.fields import Line, checksum_of, input_file, output_file_sizes
 from gpu_saliency.io.marks import HEAD_BYTES
 from gpu_saliency.io.shards import NO_SUCH_MEMBER
 from gpu_saliency.io.storage.base import BLOCK_BYTES, Draft
@@ -137,7 +143,7 @@ class ShardFormat(DatasetFormat):
         shard = storage.at(input_file(line))
         is_copy = SOURCE in output_file_sizes(line) and (shard.is_remote or not shard.exists())
         with (
-            self._open_verified(root, line) if is_copy else shard.open_local() as file,
+            self._open_verified(root, line) if is_copy else _open_unchanged(line) as file,
             self._open_sources(file, line, is_copy) as fetch,
         ):
             yield fetch
@@ -156,3 +162,16 @@ class ShardFormat(DatasetFormat):
         names = {} if line["key"] is None else self._sample_names(line, line["key"])
         names = {posixpath.normpath(name): rank for name, rank in names.items()}
         return names | {f"{line['name']}/{name}": rank for name, rank in names.items()}
+
+
+@contextmanager
+def _open_unchanged(line: Line) -> Iterator[IO[bytes]]:
+    """`check_input` has looked only at a shard on a disk."""
+    shard, recorded = storage.at(input_file(line)), checksum_of(line)
+    with shard.open_local() as file:
+        if shard.is_remote and recorded:
+            blocks = iter(lambda: file.read(min(BLOCK_BYTES, recorded.length - file.tell())), b"")
+            if checksum(blocks) != recorded:
+                raise StoredError(INPUT_CHANGED)
+            file.seek(0)
+        yield file

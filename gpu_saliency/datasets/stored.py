@@ -14,7 +14,7 @@ from gpu_saliency.core.objects import SalientObject
 from gpu_saliency.core.samples import Sample, name_error
 from gpu_saliency.datasets.base import Source
 from gpu_saliency.datasets.reader import RunReader
-from gpu_saliency.datasets.verification import StoredError
+from gpu_saliency.datasets.verification import INPUT_CHANGED, StoredError
 from gpu_saliency.engine.loading import ReadOptions, load
 from gpu_saliency.io import storage
 from gpu_saliency.io.images import ImageError, read_image
@@ -73,7 +73,7 @@ class StoredResult(Result):
         if sample.error is not None:
             raise self._error(f"its source cannot be read: {sample.error}")
         if sample.full_size != self.full_size:
-            raise self._error("it has changed since the run. Run it again")
+            raise self._error(INPUT_CHANGED)
         return dataclasses.replace(sample, source=self.source)
 
     @cached_property

@@ -11,6 +11,8 @@ from gpu_saliency.io.urls import redact
 # Takes a picture's name in the manifest and its row. Returns its bytes, or None if it is not there.
 Fetch = Callable[[str, int], bytes | None]
 
+INPUT_CHANGED = "it has changed since its outputs were made. Run it again"
+
 
 class StoredError(ValueError):
     """An output is missing or stale. The message leaves the input's name to the caller."""
@@ -33,7 +35,7 @@ def check_input(line: Line) -> None:
         blocks = file.blocks() if is_whole else [file.read_bytes(recorded.length)]
         is_same = checksum(blocks) == recorded
     if not is_same:
-        raise StoredError("it has changed since its outputs were made. Run it again")
+        raise StoredError(INPUT_CHANGED)
 
 
 def output_path(root: str, name: str) -> StoragePath:

@@ -1,4 +1,4 @@
-"""Tables with a column of links or paths to images, as img2dataset takes them."""
+"""Lists of images, and tables with a column of links or paths, as img2dataset takes them."""
 
 import csv
 import gzip
@@ -18,6 +18,23 @@ TEXT_TABLE = re.compile(r"\.[ct]sv(\.gz)?\Z", re.IGNORECASE)
 _DELIMITERS = ",;\t"  # Where a comma marks decimals, spreadsheets save with semicolons.
 _LONGEST_FIELD = 2**31 - 1
 
+Row = dict[str, Any]
+
+
+def read_list(path: str) -> Iterator[tuple[int, str]]:
+    """Yield the names in a text file, each with its line's number, counted from 1."""
+    try:
+        with storage.at(path).open_local() as file:
+            encoding = json.detect_encoding(file.read(4))  # By its byte order mark, or else UTF-8.
+            file.seek(0)
+            with io.TextIOWrapper(file, encoding, errors="surrogateescape") as text:
+                for number, line in enumerate(map(str.strip, text), 1):
+                    if line.strip("./") and not line.startswith("# "):  # `find .` lists "." first.
+                        quoted = line[0] == line[-1] and line[0] in "\"'"
+                        yield number, line[1:-1] if quoted and len(line) > 2 else line
+    except OSError as error:
+        raise OSError(f"Cannot read {redact(path)}: {storage.cause(error)}.") from error
+
 
 def has_links(path: str, column: str) -> bool:
     """Say whether a file is a table with text in this column. A damaged one is not."""
@@ -33,24 +50,30 @@ def has_links(path: str, column: str) -> bool:
 
 def read_links(path: str, column: str) -> Iterator[tuple[int, str]]:
     """Yield a column's values that are not blank, each with its row's number, counted from 1."""
+    return ((number, link) for number, link, _ in read_rows(path, column, whole=False))
+
+
+def read_rows(path: str, column: str, *, whole: bool = True) -> Iterator[tuple[int, str, Row]]:
+    """Like `read_links`, with each row. Unless they are `whole`, rows may lack other columns."""
     table = storage.at(path)
     try:
         with table.open_local() as file:
             is_text = TEXT_TABLE.search(table.naming_path())
-            values = _text_values(file, column) if is_text else _parquet_values(file, column)
-            for number, value in enumerate(values, 1):
-                if value and (link := value.strip()):
-                    yield number, link
+            wanted = None if whole else [column]
+            rows = _text_rows(file, column) if is_text else _parquet_rows(file, wanted)
+            for number, row in enumerate(rows, 1):
+                if link := (row.get(column) or "").strip().strip('"'):
+                    yield number, link, row
     except (EOFError, OSError, ValueError, zlib.error) as error:
         raise ValueError(f"Cannot read {redact(path)}: {storage.cause(error)}.") from error
 
 
-def _parquet_values(file: IO[bytes], column: str) -> Iterator[str | None]:
-    for batch in parquet.ParquetReader(file).batches([column]):
-        yield from batch.column(0).to_pylist()
+def _parquet_rows(file: IO[bytes], columns: list[str] | None) -> Iterator[Row]:
+    for batch in parquet.ParquetReader(file).batches(columns):
+        yield from batch.to_pylist()
 
 
-def _text_values(file: IO[bytes], column: str) -> Iterator[str | None]:
+def _text_rows(file: IO[bytes], column: str) -> Iterator[Row]:
     is_compressed = file.read(2) == b"\x1f\x8b"
     file.seek(0)
     plain = gzip.GzipFile(fileobj=file, mode="rb") if is_compressed else file
@@ -68,9 +91,8 @@ def _text_values(file: IO[bytes], column: str) -> Iterator[str | None]:
         # A caption with a stray quote would swallow the rows after it, unless that is an error.
         # Tab-separated files, such as Conceptual Captions, have such quotes and no quoting.
         quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
-        index = names.index(column)
         rows = csv.reader(text, delimiter=delimiter, quoting=quoting, strict=True)
         try:
-            yield from (row[index].strip('"') if index < len(row) else None for row in rows)
+            yield from (dict(zip(names, row, strict=False)) for row in rows)
         except csv.Error as error:
             raise ValueError(f"{error} in line {rows.line_num + 1:,}") from error

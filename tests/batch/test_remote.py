@@ -212,3 +212,44 @@ def test_no_unfinished_upload_stays(bucket, tmp_path):
         bucket.client.create_multipart_upload(Bucket=bucket.name, Key=key)
     command(make_tar(tmp_path / "0.tar", {"1.jpg": encoded(0)}), "-o", bucket.url)
     assert unfinished() == ["0.tar.old"]
+
+
+# One process does all three, since each takes long to start. The second export breaks off.
+READ_AND_WRITE = """
+import sys, gpu_saliency as gs
+from gpu_saliency.batch import export, review
+url = sys.argv[1]
+print([result.cutout().shape[2] for result in gs.read_results(f"{url}/out")])
+review.review(f"{url}/out", f"{url}/new[1]/a.html")
+for size in "12":
+    options = export.ExportOptions(shard_size=size, overwrite=True)
+    export.Export(f"{url}/out", f"{url}/new[1]/a.tar", options).run()
+export.samples._OPENING_SAMPLES = 1
+options = export.ExportOptions(shard_size="1")
+export.Export(f"{url}/out", f"{url}/new[1]/b.tar", options).run(lambda done, _: 1 / (2 - done))
+"""
+
+
+def test_review_export_and_read_results_from_bucket_to_bucket(bucket, tmp_path):
+    bucket.put("in/0.jpg", encoded(0))
+    bucket.put("in/0.txt", b"a caption")
+    bucket.put("in/1.tar", make_tar(tmp_path / "1.tar", {"k.jpg": encoded(1)}).read_bytes())
+    table = make_parquet(tmp_path / "2.parquet", {"image": [encoded(2)]})
+    bucket.put("in/2.parquet", table.read_bytes())
+    command(f"{bucket.url}/in", "-o", f"{bucket.url}/out")
+    program = [sys.executable, "-c", READ_AND_WRITE, bucket.url]
+    done = subprocess.run(program, cwd=CHECKOUT, capture_output=True, text=True, check=False)
+    assert done.stdout == "[4, 4, 4]\n"
+    assert "ZeroDivisionError" in done.stderr
+    assert bucket.keys("new") == [
+        f"new[1]/a{end}" for end in ("-000000.tar", "-000001.tar", ".html")
+    ]
+    first, second = (read_tar(bucket.get(f"new[1]/a-00000{n}.tar")) for n in range(2))
+    assert (first["0.jpg"], first["0.txt"], first["k.jpg"]) == (
+        encoded(0),
+        b"a caption",
+        encoded(1),
+    )
+    assert second["0~2.jpg"] == encoded(2)
+    page = bucket.get("new[1]/a.html")
+    assert (page.count(b"<figure"), page.count(b"No photo"), page.count(b"No outl")) == (3, 0, 0)

@@ -19,6 +19,7 @@ from gpu_saliency.io.digests import digest
 from gpu_saliency.io.storage import web
 from gpu_saliency.io.urls import redact
 from tests.batch.support import (
+    command,
     encoded,
     expected_map,
     files_in,
@@ -27,6 +28,7 @@ from tests.batch.support import (
     make_parquet,
     make_tar,
     pixels_of,
+    read_tar,
     snapshot,
     start,
     wait_for,
@@ -262,6 +264,32 @@ def test_links_in_a_column(run, site, photos, out, name):
         found = pixels_of(out / line["outputs"]["map"])
         np.testing.assert_array_equal(found, expected_map(encoded(line["list_line"] - 1)))
     assert "2 failed, 3 already done" in run(photos, "-o", out, "--column", "url", status=1)
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv", "t.txt"])
+def test_export_and_review_find_whole_links_and_captions(run, site, out, tmp_path, name):
+    site.files = {f"/a.jpg?id={n}&sig=SECRET": encoded(n) for n in range(3)}
+    urls, table = [site.url + path for path in site.files], tmp_path / name
+    if name == "t.parquet":
+        make_parquet(table, {"url": urls, "caption": list("012")})
+    elif name == "t.csv":
+        table.write_text("caption,url\n" + "".join(f"{n},{url}\n" for n, url in enumerate(urls)))
+    else:
+        table.write_text("\n".join(urls))
+    run(table, "-o", out, "--column", "url")
+    site.files["/a.jpg?id=2&sig=SECRET"] = encoded(9)
+
+    assert "has changed" in command("export", out, "-o", tmp_path / "a.tar", status=1)
+    members = read_tar(shard := (tmp_path / "a-000000.tar").read_bytes())
+    found = {
+        content: members.get(key.removesuffix("jpg") + "txt")
+        for key, content in members.items()
+        if key.endswith(".jpg")
+    }
+    assert found == {encoded(n): None if name == "t.txt" else b"%d" % n for n in range(2)}
+    command("review", out, "-o", tmp_path / "a.html")
+    assert (page := (tmp_path / "a.html").read_bytes()).count(b"No photo") == 1
+    assert b"SECRET" not in shard + page
 
 
 def test_a_table_that_cannot_give_all_its_links_is_refused(run, tmp_path, out):

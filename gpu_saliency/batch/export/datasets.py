@@ -150,11 +150,7 @@ def _ending_of(image: bytes) -> str:
 
 
 def _without_row(source: Source) -> Source:
-    """Turn a table's row into members, with its caption where loaders look for one."""
-    if source.row is None:
-        return source
-    caption = {".txt": text.encode()} if (text := source.caption()) else {}
-    return source._replace(members=_as_members(source.row) | caption, row=None)
+    return source if source.row is None else source.with_row_as(_as_members(source.row))
 
 
 def _as_members(row: Any) -> dict[str, bytes]:
