@@ -143,6 +143,8 @@ def detect_all(
     image 1: the file is empty
     """
     parameters = get_method(method)
+    if getattr(images, "ndim", None) == 4:  # The axis is counted in the batch, as in `saliency`.
+        channel_axis = -3 if arrays.channels_come_first(channel_axis, 4) else -1
     options = ReadOptions(channel_axis, max_size, exif)
     if errors not in ("raise", "yield"):
         raise ValueError(f'errors is "raise" or "yield", not {errors!r}.')

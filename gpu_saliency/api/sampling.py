@@ -34,8 +34,9 @@ def sample_points(
     Parameters
     ----------
     maps : array, or list of (H, W) arrays
-        (H, W), (N, H, W) or (N, 1, H, W), in NumPy, CuPy or torch, with no negative value. A map
-        of zeros gives every pixel the same chance.
+        (H, W), (N, H, W) or (N, 1, H, W), in NumPy, CuPy or torch, with no negative value. A last
+        axis of length 1 is a channel axis, so (H, W, 1) is one map. A map of zeros gives every
+        pixel the same chance.
     count : int
         The number of independent draws from each map.
     power : float
@@ -178,6 +179,8 @@ def _apply_to_maps(maps: UserArray, sample: Callable[[UserArray], UserArray]) ->
             f"Expected maps as a NumPy array, a CuPy array or a tensor, not {type(maps).__name__}."
         )
     shape = tuple(maps.shape)
+    if shape[2:] == (1,) or (shape[3:] == (1,) and shape[1] != 1):  # Channels come last.
+        shape = shape[:-1]
     if len(shape) < 2 or shape[1:-2] not in ((), (1,)) or 0 in shape[-2:]:
         raise ValueError(f"Maps have shape (H, W), (N, H, W) or (N, 1, H, W), not {shape}.")
     with _device_of(maps):

@@ -1,4 +1,4 @@
-"""Check whether an MP4, Matroska, AVI or MPEG-TS file is complete, from its container alone.
+"""Check whether an MP4, Matroska, AVI, MPEG-TS, GIF or Ogg file is whole, by its container.
 
 FFmpeg treats a truncated file as one that simply ends, and skips what it cannot parse. So each
 function here follows one container's lengths and checksums through the file, without decoding.
@@ -151,10 +151,34 @@ def _transport_stream(file: BufferedReader, size: int) -> bool:
     return True
 
 
+def _gif(file: BufferedReader, size: int) -> bool:
+    def skip_palette(flags: int) -> None:
+        _read_exactly(file, 6 << (flags & 7) if flags & 0x80 else 0)
+
+    skip_palette(_read_exactly(file, 13)[10])
+    # Some writers leave out the closing ";".
+    while (introducer := file.read(1)) in (b",", b"!"):
+        if introducer == b",":
+            skip_palette(_read_exactly(file, 9)[8])
+        _read_exactly(file, 1)  # The image's code size, or the extension's label.
+        while length := _read_exactly(file, 1)[0]:
+            _read_exactly(file, length)
+    return True
+
+
+def _ogg(file: BufferedReader, size: int) -> bool:
+    while file.read(4) == b"OggS":
+        lengths = _read_exactly(file, _read_exactly(file, 23)[-1])
+        file.seek(_within_file(file.tell() + sum(lengths), size))
+    return True
+
+
 # Each signature's check raises EOFError for a truncated file, and returns False for other damage.
 _CHECKS: dict[bytes, Callable[[BufferedReader, int], bool]] = {
     rb"\x1a\x45\xdf\xa3": _matroska,
     rb"RIFF....AVI ": _avi,
     rb"....(ftyp|moov|mdat|wide|free)": _mp4,
     rb"(G.{187}){4}|(....G.{187}){4}": _transport_stream,
+    rb"GIF8[79]a": _gif,
+    rb"OggS": _ogg,
 }

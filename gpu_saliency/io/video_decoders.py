@@ -178,8 +178,8 @@ class _FFmpegDecoder(Decoder):
         self.fault = find_fault(self._path) if self._path.is_file() else None
         if last is not None and last.is_corrupt:
             self.fault = self.fault or Fault.TRUNCATED
-        # MPEG-TS does not state its frames' lengths, so the last one before a fault may be partial.
-        elif last is not None and not (self.fault and self._format in _BROADCAST_FORMATS):
+        # MPEG-TS and GIF state no frame's length, so the last one before a fault may be partial.
+        elif last is not None and not (self.fault and self._format in (*_BROADCAST_FORMATS, "gif")):
             yield last
         yield None
         if failure:

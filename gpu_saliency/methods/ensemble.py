@@ -33,8 +33,8 @@ _HEIGHT_WEIGHT = 0.25  # Sky and land are wide bands, so spread in x says more t
 # The sigmoid's midpoint is at least this share of the way from the mean to the peak, because a
 # small object leaves the standard deviation small.
 _LEAST_RISE = 0.27
-# Saliency in [-1, 1] is clipped to this, so that most neighbours are equal and quick to paint.
-_SATURATION = 0.96
+# Saliency this close to 0 or 1 is clipped, so that most neighbours are equal and quick to paint.
+_SATURATION = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +102,7 @@ class Ensemble(SuperpixelMethod):
         return estimate.with_plain_background() if self.plain_background else estimate
 
     def rate(self, scene: Scene) -> Array:
+        """Return values in [0, 1], so that a subclass can multiply them by a prior."""
         positions, sides = scene.positions, scene.superpixels.sides
         features = appearance(scene, self.texture_weight)
         del scene.working  # This frees GPU memory for the graphs.
@@ -242,7 +243,7 @@ def _to_saliency(
     """Return the smoothed evidence in [0, 1], and the saliency."""
     smoothed = math.stretch(smoothed)
     values = math.stretch(_sigmoid(math, smoothed, threshold, steepness))
-    return smoothed, math.xp.clip(2 * values - 1, -_SATURATION, _SATURATION)
+    return smoothed, math.xp.clip((values - _SATURATION) / (1 - 2 * _SATURATION), 0, 1)
 
 
 def _sigmoid(math: TableMath, values: Array, threshold: float, steepness: float) -> Array:

@@ -18,6 +18,7 @@ import gpu_saliency as gs
 from gpu_saliency.api import readahead
 from gpu_saliency.backends import get_backend
 from gpu_saliency.engine import execution
+from tests.scenes import photo
 
 QUICK = {"method": "fasa", "backend": "numpy"}
 
@@ -365,3 +366,10 @@ def test_host_device_and_bad_inputs_mix(cupy):
     assert (number_in(results[0]), number_on_device(results[1]), number_in(results[4])) == (0, 1, 4)
     assert str(results[2].error).startswith("image 2: float pixels")
     assert str(results[3].error) == "image 3: the file is empty"
+
+
+@pytest.mark.parametrize(("order", "axis"), [((0, 3, 1, 2), 1), ((0, 1, 2, 3), 3)])
+def test_detect_all_counts_the_channel_axis_in_a_batch_as_saliency_does(order, axis):
+    batch = np.stack([photo(0, 48, 36), photo(1, 48, 36)]).transpose(order)
+    maps = [result.map for result in gs.detect_all(batch, "fasa", channel_axis=axis)]
+    np.testing.assert_array_equal(maps, gs.saliency(batch, "fasa", channel_axis=axis))

@@ -274,3 +274,13 @@ def test_a_method_is_imported_by_name_and_pickled_by_name():
         get_method("no_such_module:model")
     with pytest.raises(TypeError, match="IMAGES must be a function"):
         get_method(f"{__name__}:IMAGES")
+
+
+def test_a_prior_that_multiplies_ensembles_rating_does_not_brighten_the_border(backend):
+    class Central(gs.Ensemble):
+        def rate(self, scene):
+            return super().rate(scene) * (1 - scene.border)
+
+    found = gs.saliency(square_scene(), Central(plain_background=False), backend=backend)
+    assert found[0].max() < 0.05
+    assert found.max() > 0.95

@@ -64,7 +64,8 @@ def test_random_sizes_have_even_areas_and_even_log_ratios():
 
 @given(arrays(bool, array_shapes(min_dims=3, max_dims=3, max_side=9)), st.floats(0, 1))
 def test_a_window_lies_inside_its_map_and_holds_something_salient(maps, jitter):
-    for mask, boxes in zip(maps, sample_crops(maps, count=8, jitter=jitter, seed=0), strict=True):
+    drawn = sample_crops(maps[:, None], count=8, jitter=jitter, seed=0)
+    for mask, boxes in zip(maps, drawn, strict=True):
         for x0, y0, x1, y1 in boxes:
             assert 0 <= x0 < x1 <= mask.shape[1]
             assert 0 <= y0 < y1 <= mask.shape[0]
@@ -76,6 +77,8 @@ def test_seeds_and_shapes(sample):
     before, drawn = MAPS.copy(), sample(MAPS, count=20, power=2, seed=5)
     assert (drawn.shape[:2], drawn.dtype) == ((3, 20), np.int64)
     np.testing.assert_array_equal(sample(MAPS[:, None], count=20, power=2, seed=5), drawn)
+    np.testing.assert_array_equal(sample(MAPS[..., None], count=20, power=2, seed=5), drawn)
+    np.testing.assert_array_equal(sample(MAPS[0, ..., None], seed=5), sample(MAPS[0], seed=5))
     np.testing.assert_array_equal(MAPS, before)
     random = np.random.default_rng(5)
     np.testing.assert_array_equal(sample(MAPS, count=20, power=2, seed=random), drawn)

@@ -56,6 +56,25 @@ def test_a_truncated_video_keeps_its_frames_and_says_where_it_broke(tmp_path, na
         next(frames)
 
 
+@pytest.mark.parametrize("name", ["a.gif", "a.ogv"])
+@pytest.mark.parametrize("share", [0.6, 0.9])
+def test_a_truncated_gif_or_ogg_does_not_pass_for_a_shorter_clip(tmp_path, name, share):
+    pictures, path = noisy(moving_square(8), 12), tmp_path / name
+    if name == "a.gif":
+        first, *rest = map(Image.fromarray, pictures)
+        first.save(path, save_all=True, append_images=rest, duration=40)
+    else:
+        write_clip(path, pictures, "libvpx", container={"page_duration": "1"})
+    whole, frames = read(path), []
+    assert len(whole) == 8
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    with pytest.raises(gs.VideoError, match="is truncated"):
+        frames.extend(gs.detect_video(path, "fasa", backend="numpy"))
+    assert frames
+    for frame, original in zip(frames, whole, strict=False):
+        np.testing.assert_array_equal(frame.image, original.pixels)
+
+
 def test_frames_after_a_damaged_one_are_done(tmp_path):
     path = write_clip(tmp_path / "a.mp4", moving_square(12), gop_size=1)
     with av.open(path) as container:
