@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 SECRET = "S3CR3T"
 
 _SCHEMES = ["http://", "HTTP://", "//", "", "http:/", "htp://", "<http://", "7,http://"]
+_SCHEMES.append(f"7,http://me:{SECRET}@127.0.0.1/0.jpg,http://")
 _LOGINS = ["me:{}@", "me:{}/a@", "me:a#{}@", "me:{}?a@", "me@work:{}@", "me:a@{}@", ":{}@"]
 _FOLDERS = ["/app;jsessionid={}", "/a;v=1;sid={}"]
 _ENDINGS = [

@@ -13,6 +13,7 @@ from gpu_saliency.core import arrays
 from gpu_saliency.core.samples import Sample
 from gpu_saliency.core.types import AnyImage
 from gpu_saliency.engine.loading import ReadOptions, is_one_file, load_one
+from gpu_saliency.io.urls import redact
 from gpu_saliency.methods import METHODS, Method, MethodLike, get_method
 from gpu_saliency.methods.base import parameters_of
 from gpu_saliency.methods.functions import Function
@@ -145,7 +146,7 @@ def _labelled_images(images: Any, options: ReadOptions) -> list[tuple[str, Sampl
 
 
 def _file_name(image: Any) -> str:
-    return Path(image).name if isinstance(image, str | os.PathLike) else ""
+    return Path(redact(image)).name if isinstance(image, str | os.PathLike) else ""
 
 
 def _to_host(sample: Sample) -> NDArray[Any]:

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from gpu_saliency.backends import get_backend
 from gpu_saliency.core import arrays
 from gpu_saliency.core.images import Images
-from gpu_saliency.core.samples import name_error
 from gpu_saliency.core.types import AnyImage
 from gpu_saliency.engine.execution import Want, execute
 from gpu_saliency.engine.loading import ReadOptions, load_one
+from gpu_saliency.io.named import name_error
 from gpu_saliency.methods import DEFAULT_METHOD, MethodLike, get_method
 from gpu_saliency.results.contact_sheets import Panel, draw_sheet, to_png, wrap
 

@@ -1,4 +1,4 @@
-"""One loaded input, and how errors name it."""
+"""One loaded input, and where it came from."""
 
 import os
 from dataclasses import dataclass
@@ -50,15 +50,6 @@ class Sample:
 
 def source_of(image: object, position: int | None = None) -> Source:
     return image if isinstance(image, str | os.PathLike) else position
-
-
-def name_error(error: Exception, source: Source) -> Exception:
-    """Return an error of the same type whose message starts with the input's path or position."""
-    if source is None:
-        return error
-    return prefixed(
-        error, f"image {source}" if isinstance(source, int) else repr(os.fspath(source))
-    )
 
 
 def prefixed(error: Exception, prefix: str) -> Exception:

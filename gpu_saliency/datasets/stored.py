@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpu_saliency.backends.objects import MaskRule
 from gpu_saliency.core.objects import SalientObject
-from gpu_saliency.core.samples import Sample, name_error
+from gpu_saliency.core.samples import Sample
 from gpu_saliency.datasets.base import Source
 from gpu_saliency.datasets.reader import RunReader
 from gpu_saliency.datasets.verification import INPUT_CHANGED, StoredError
@@ -19,6 +19,7 @@ from gpu_saliency.engine.loading import ReadOptions, load
 from gpu_saliency.io import storage
 from gpu_saliency.io.images import ImageError, read_image
 from gpu_saliency.io.manifest.fields import Line, ObjectFields, SettingsFields
+from gpu_saliency.io.named import name_error
 from gpu_saliency.methods.regions import color_mask_rule
 from gpu_saliency.results.result import Result
 

@@ -13,10 +13,10 @@ from gpu_saliency.backends import Backend
 from gpu_saliency.core import arrays
 from gpu_saliency.core.checks import checked_flag
 from gpu_saliency.core.depth import stretched_and_unstretched
-from gpu_saliency.core.samples import Sample, Source, name_error, source_of
+from gpu_saliency.core.samples import Sample, Source, source_of
 from gpu_saliency.io import named
 from gpu_saliency.io.images import MAX_PIXELS, check_max_size, fit_size, read_image, shrink
-from gpu_saliency.io.urls import redact
+from gpu_saliency.io.named import name_error
 
 _ENCODED = (str, os.PathLike, bytes, bytearray, memoryview)
 _MAX_BATCH_IMAGES = 256
@@ -49,8 +49,7 @@ def load(image: object, source: Source, options: ReadOptions) -> Sample:
         return _load(image, source, options)
     except (ValueError, TypeError, MemoryError) as error:
         error.__context__ = error.__cause__ = None  # Their tracebacks keep pixels alive.
-        shown = redact(source) if isinstance(source, str | os.PathLike) else source
-        return Sample(source, error=name_error(error.with_traceback(None), shown))
+        return Sample(source, error=name_error(error.with_traceback(None), source))
 
 
 def load_one(image: object, options: ReadOptions, position: int | None = None) -> Sample:

@@ -220,7 +220,7 @@ def open_source(source: str | os.PathLike[str] | bytes | bytearray | memoryview)
         file = Path(source).open("rb")  # noqa: SIM115
     except OSError as error:
         kind = MissingImageError if isinstance(error, FileNotFoundError) else TransientImageError
-        raise kind(f"cannot open the file: {error.strerror}") from error
+        raise kind(f"cannot open the file: {error.strerror}") from None  # It may quote a secret.
     if file.seekable():
         return file
     with file:  # A pipe, such as /dev/stdin.

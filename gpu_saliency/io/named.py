@@ -8,9 +8,11 @@ from contextlib import ExitStack, closing
 from functools import lru_cache, partial
 from pathlib import Path
 
+from gpu_saliency.core.samples import Source, prefixed
 from gpu_saliency.io import parquet, shards, storage
 from gpu_saliency.io.formats import ImageError, MissingImageError
 from gpu_saliency.io.storage.base import Stamp
+from gpu_saliency.io.urls import redact
 
 _OPEN_SHARDS = 4
 
@@ -31,6 +33,13 @@ def split_member(name: str) -> tuple[str, str | None]:
             return name[:end], name[end + 2 :]
         start = end + 1
     return name, None
+
+
+def name_error(error: Exception, source: Source) -> Exception:
+    """Return an error of the same type whose message starts with the input's name or position."""
+    if source is None:
+        return error
+    return prefixed(error, f"image {source}" if isinstance(source, int) else repr(redact(source)))
 
 
 def fetch(name: str) -> bytes | str | Path:

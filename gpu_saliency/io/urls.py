@@ -64,7 +64,7 @@ def redact(name: str | os.PathLike[str]) -> str:
         text = _path_name(text)  # It has no scheme, though its query may hold a URL with one.
     if "://" not in text:
         return text
-    text = _PASSWORD.sub("", text, count=1)
+    text = _PASSWORD.sub("", text)
     if _WEB.search(text):  # A URL may follow other text, as in a list with two columns.
         return _web_name(text)
     if _FILE_SYSTEM.match(text) and not _grants_access(text.partition("?")[2]):
@@ -105,7 +105,7 @@ def _path_name(path: str) -> str:
         return path
     ends = [found.start() for found in re.finditer(r"/|\Z", path)]
     end = next((end for end in reversed(ends) if os.path.lexists(path[:end])), 0)
-    return path[:end] + _without_parameters(_BARE_PASSWORD.sub("", path[end:], count=1))
+    return path[:end] + _without_parameters(_BARE_PASSWORD.sub("", path[end:]))
 
 
 def _web_name(url: str) -> str:

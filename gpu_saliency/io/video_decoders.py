@@ -1,5 +1,7 @@
 """Decode a video file's frames as they are stored, with their times, and note any damage."""
 
+import errno
+import os
 from collections import deque
 from collections.abc import Iterator
 from fractions import Fraction
@@ -10,6 +12,7 @@ import numpy as np
 from PIL import Image, ImageSequence
 
 from gpu_saliency.core.extras import require
+from gpu_saliency.io.urls import redact
 from gpu_saliency.io.video_containers import Fault, find_fault
 
 if TYPE_CHECKING:
@@ -66,7 +69,9 @@ def open_decoder(path: Path) -> Decoder:
         raise IsADirectoryError(f"{path} is a folder, not a video file.")
     av = require("av", "video")
     start = None  # A pipe can be read only once.
-    if path.is_file() or not path.exists():
+    if not path.exists():  # The name may be a URL, with secrets.
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), redact(path))
+    if path.is_file():
         with path.open("rb") as file:
             start = file.read(12)
     if start == b"":

@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import Any
 
 from gpu_saliency.core.samples import prefixed
+from gpu_saliency.io.urls import redact
 from gpu_saliency.metrics.folders import list_folder
 from gpu_saliency.metrics.masks import checked_ignore
 from gpu_saliency.metrics.pairing import open_maps
@@ -90,7 +91,7 @@ def _score_items(given: dict[str, Iterable[Any]], options: ScoringOptions) -> It
         try:
             yield score_image(saliency, mask, found, **options._asdict())
         except (TypeError, ValueError) as error:
-            paths = " and ".join(repr(os.fspath(one)) for one in row if isinstance(one, _PATHS))
+            paths = " and ".join(repr(redact(one)) for one in row if isinstance(one, _PATHS))
             raise prefixed(error, f"Image {index}" + (paths and f" ({paths})")) from error
 
 

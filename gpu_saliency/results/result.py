@@ -14,10 +14,12 @@ from gpu_saliency.core import arrays, instances
 from gpu_saliency.core.checks import checked_flag
 from gpu_saliency.core.images import Images
 from gpu_saliency.core.instances import OUTLINE_LEVEL, Instance
-from gpu_saliency.core.samples import Sample, name_error
+from gpu_saliency.core.samples import Sample
 from gpu_saliency.core.types import AnyImage, ArrayT, DetectOptions, HostImage, Kind
 from gpu_saliency.engine.execution import Findings
 from gpu_saliency.engine.loading import ReadOptions, load_one
+from gpu_saliency.io.named import name_error
+from gpu_saliency.io.urls import redact
 from gpu_saliency.methods import Method
 from gpu_saliency.methods.given import GivenMap, as_map
 from gpu_saliency.results import crops, masks, mattes, padding
@@ -358,7 +360,8 @@ class Result(Generic[Kind]):
         return draw_figure([self._panels()])
 
     def __repr__(self) -> str:
-        source = "" if self.source is None else f"source={self.source!r}, "
+        shown = redact(self.source) if isinstance(self.source, str) else self.source
+        source = "" if shown is None else f"source={shown!r}, "
         if self.error is not None:
             return f"Result({source}error={self.error!r})"
         width, height = self._size

@@ -7,8 +7,9 @@ from contextlib import closing
 
 from gpu_saliency.api.readahead import ReadAhead
 from gpu_saliency.backends import get_backend
-from gpu_saliency.core.samples import Sample, Source, name_error, prefixed
+from gpu_saliency.core.samples import Sample, Source, prefixed
 from gpu_saliency.engine.loading import ReadOptions
+from gpu_saliency.io.named import name_error
 from gpu_saliency.io.video import Frame, VideoReader
 from gpu_saliency.methods import DEFAULT_METHOD, Fasa, Method, MethodLike, get_method
 from gpu_saliency.results.masks import objects_in
