@@ -21,7 +21,7 @@ from gpu_saliency.io.temporary_index import pack, unpack
 _KEPT_FIELDS = (
     "input", "status", "name", "mark", "list", "list_line", "input_size", "input_stamp",
     "input_checksum", "input_checksum_bytes", "output_sizes", "cutout", "shard", "finished",
-    "max_pixels", "linked_files",
+    "max_pixels", "linked_files", "boxes_digest",
 )  # fmt: skip
 
 

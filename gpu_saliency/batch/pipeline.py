@@ -11,7 +11,7 @@ from functools import partial
 
 from gpu_saliency.backends import get_backend
 from gpu_saliency.batch.errors import OutputError
-from gpu_saliency.batch.rendering import Chunk, StageSeconds, render
+from gpu_saliency.batch.rendering import Chunk, Request, StageSeconds, render
 from gpu_saliency.core.threads import map_ahead
 from gpu_saliency.datasets import FORMATS
 from gpu_saliency.datasets.jobs import EncodedImage, Job, Outcome, Report, RunConfig
@@ -113,7 +113,9 @@ class Pipeline:
         self, images: Iterator[tuple[Report, EncodedImage]]
     ) -> Iterator[tuple[Report, EncodedImage, Outcome]]:
         for chunk, (outcomes, seconds) in map_ahead(
-            lambda chunk: (chunk, self.render(_contents(chunk))), self._chunks(images), self.threads
+            lambda chunk: (chunk, self.render(_requests(chunk, self.config))),
+            self._chunks(images),
+            self.threads,
         ):
             for stage, spent in seconds.items():
                 self._seconds[stage] += spent
@@ -162,6 +164,9 @@ class Pipeline:
             raise OutputError(f"cannot write to {place}: {storage.cause(error)}") from error
 
 
-def _contents(chunk: list[tuple[Report, EncodedImage]]) -> Chunk:
-    """Keep only what rendering needs, since it may be sent to another process."""
-    return [(image.content, report.job) for report, image in chunk if image.content is not None]
+def _requests(chunk: list[tuple[Report, EncodedImage]], config: RunConfig) -> Chunk:
+    return [
+        Request.of(image.content, image.member, report.job, config)
+        for report, image in chunk
+        if image.content is not None
+    ]

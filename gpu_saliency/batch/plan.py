@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from gpu_saliency.batch.boxes import RunBoxes
 from gpu_saliency.batch.history import History
 from gpu_saliency.batch.inputs import Inputs
 from gpu_saliency.batch.moves import Moves, is_gone
@@ -29,6 +30,7 @@ class Planner:
     summary: RunSummary
     cutout: Cutout
     on_failure: Callable[[str, str], None]
+    boxes: RunBoxes | None
 
     def jobs(self, kinds: tuple[str, ...], part: int, parts: int) -> Iterator[Job]:
         """Yield the jobs of one part of the work, as the listing finds their inputs."""
@@ -71,8 +73,14 @@ class Planner:
                     conflict="--save source copies the members of shards and the columns of "
                     f"Parquet files, and {source.path} is neither."
                 )
+            if self.boxes:
+                if (boxed := self.boxes.attach(job)) is None:
+                    continue
+                job = boxed
             may_have_moved = not (recorded_name or job.conflict)
             yield job, line, list(self.moves.candidates(source)) if may_have_moved else []
+        if self.boxes and parts == 1:
+            self.boxes.check_use()
 
     def _examine(
         self, job: Job, line: Line | None, candidates: list[Line]

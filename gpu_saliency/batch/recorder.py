@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from gpu_saliency.batch.folder import RunFolder
-from gpu_saliency.batch.summary import RunSummary
+from gpu_saliency.batch.summary import DOUBTFUL_BELOW, RunSummary
 from gpu_saliency.datasets import FORMATS
 from gpu_saliency.datasets.jobs import Outcome, Report, RunConfig
 from gpu_saliency.io.manifest.fields import FORMAT, VERSION, Line, ShardFields
@@ -65,6 +65,9 @@ class Recorder:
                 self._on_failure(name, outcome.error)
             elif outcome.size:
                 summary.done += 1
+                if "cutout" in outcome.outputs and not self._config.settings.method.takes_prompts:
+                    summary.cutouts += 1
+                    summary.doubtful += (outcome.confidence or 0) < DOUBTFUL_BELOW
 
     def _line(
         self, report: Report, name: str, outcome: Outcome, number: int, *, is_last: bool
@@ -87,6 +90,9 @@ class Recorder:
             **outcome.findings(),
             "outputs": outcome.outputs,
             "cutout": job.cutout._asdict() if "cutout" in job.kinds else None,
+            "crops": outcome.crops,
+            "boxes": job.boxes and job.boxes.get(outcome.member),
+            "boxes_digest": job.boxes_digest,
             "time": self._next_time(),
             "backend": report.backend,
             "name": job.name if owns_name else None,

@@ -71,6 +71,7 @@ class ExistingOutputs:
             and not (self._config.overwrite and self.has_different_settings(line))
             and ("cutout" not in job.kinds or job.cutout == _cutout_of(line))
             and all(self._is_intact(job, line, kind) for kind in job.kinds)
+            and job.boxes_digest == line["boxes_digest"]
             and self._has_members(job, line)
             and (line["linked_files"] is None or self._has_same_linked_files(job, line))
         )
@@ -119,7 +120,7 @@ class ExistingOutputs:
         """A shard's output is replaced as a whole, so it has to keep the images that it has."""
         named, attempt = job.input.members, self._history.attempt_of(line)
         if attempt.subset is None:
-            is_whole = attempt.results or attempt.failures
+            is_whole = (attempt.results or attempt.failures) and job.boxes is None
             return job._replace(input=job.input._replace(members=None)) if is_whole else job
         job = job._replace(earlier_members=frozenset(attempt.subset))
         if job.earlier_failures is None or (named is not None and named <= attempt.subset):

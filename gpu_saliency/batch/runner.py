@@ -1,10 +1,12 @@
 """A dataset run, from its arguments to its manifest. Only this process writes the manifest."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 
 from gpu_saliency.backends.contract import COMPILING
 from gpu_saliency.batch.backlog import Backlog
+from gpu_saliency.batch.boxes import RunBoxes
 from gpu_saliency.batch.dispatch import Dispatcher, Pool
 from gpu_saliency.batch.errors import FATAL_ERRORS, RunStoppedError, TaskLostError
 from gpu_saliency.batch.folder import open_folder
@@ -22,6 +24,7 @@ from gpu_saliency.batch.summary import RunSummary
 from gpu_saliency.datasets.jobs import SOURCE, RunConfig
 from gpu_saliency.datasets.settings import Settings
 from gpu_saliency.io import storage
+from gpu_saliency.io.coco import CocoBoxes, write_header
 from gpu_saliency.io.images import MAX_PIXELS, check_max_size
 from gpu_saliency.io.manifest import manifest_files
 from gpu_saliency.io.manifest.fields import SettingsFields
@@ -39,6 +42,7 @@ def run(
     save: Iterable[str] = ("map",),
     crops: Sequence[products.Crop] = (products.Crop(),),
     cutout: products.Cutout = products.PLAIN_CUTOUT,
+    boxes: str | None = None,
     backends: Sequence[str] = ("auto",),
     workers: int | None = None,
     cluster: str | None = None,
@@ -82,7 +86,12 @@ def run(
         history = History(index, manifests)
         if not isinstance(settings, Settings):
             settings = settings(history.newest_settings)
+        settings = dataclasses.replace(settings, boxes=boxes is not None)
         check_max_size(settings.max_size)
+        run_boxes = None
+        if boxes is not None:
+            announce("Reading the boxes")
+            run_boxes = RunBoxes(CocoBoxes(index, boxes), settings, summary)
         if settings.method.has_network and not cluster:
             announce(FETCHING)
             settings.method.prepare()
@@ -101,7 +110,9 @@ def run(
         names = Names(index, history.names())
         listed = Inputs(index, inputs, config, names)
         moves = Moves(index, history, listed, config)
-        planner = Planner(listed, history, names, moves, outputs, summary, cutout, on_failure)
+        planner = Planner(
+            listed, history, names, moves, outputs, summary, cutout, on_failure, run_boxes
+        )
         jobs = planner.jobs(kinds, *shard)
         start_early = not outputs.are_conflicts_likely()
         backlog = Backlog(jobs, index_cleanup.pop_all(), start_early=start_early)
@@ -114,6 +125,8 @@ def run(
         folder = cleanup.enter_context(closing(open_folder(config, shard, outputs.continued)))
         cleanup.callback(pool.close)  # The workers must stop before their staging folder goes.
         config = config._replace(staging=folder.staging)
+        if run_boxes:
+            write_header(out, run_boxes.coco.header, folder.staging)
         if backend.must_compile and len(backlog):
             announce(COMPILING)
             pool.warm_up()

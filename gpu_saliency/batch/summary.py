@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+DOUBTFUL_BELOW = 0.5  # a confidence
+
 
 @dataclass
 class RunSummary:
@@ -20,6 +22,10 @@ class RunSummary:
     not_images: int = 0
     own_outputs: int = 0
     collided: int = 0  # Inputs whose outputs could not get the usual name.
+    without_boxes: int = 0  # Images that the COCO file does not list, and that are skipped.
+    unused_boxes: int = 0  # Images that it lists, and that are not among the inputs.
+    cutouts: int = 0  # Those saved by a method that `precise` can improve on.
+    doubtful: int = 0  # How many of those have a low confidence.
     seconds: float = 0.0  # Since the first task.
     method: str = ""
     backends: set[str] = field(default_factory=set)

@@ -66,6 +66,12 @@ def run(
     crop_margin: CropMarginOption = None,
     crop_format: CropFormatOption = None,
     pad: PadOption = False,
+    boxes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COCO.json", help="Find one object in each box that this COCO file gives."
+        ),
+    ] = None,
     max_size: Annotated[
         int | None,
         typer.Option(min=1, metavar="PIXELS", help="Shrink each image's longer side to this."),
@@ -160,6 +166,7 @@ def run(
                 save=kinds,
                 crops=parse_crops(kinds, aspects, crop_size, crop_margin, crop_format, pad),
                 cutout=parse_cutout(kinds, background, trim),
+                boxes=boxes,
                 backends=[backend] if devices is None else _parse_devices(devices, backend),
                 workers=workers,
                 cluster=cluster,

@@ -1,8 +1,10 @@
 """What a dataset run says when it has ended."""
 
-from gpu_saliency.batch.summary import RunSummary
+from gpu_saliency.batch.summary import DOUBTFUL_BELOW, RunSummary
 from gpu_saliency.cli.progress import count, duration
 from gpu_saliency.io.urls import redact
+
+_DOUBTFUL_SHARE = 0.2  # More doubtful cutouts than this are worth a word.
 
 
 def describe(summary: RunSummary, out: str) -> list[str]:
@@ -24,6 +26,18 @@ def describe(summary: RunSummary, out: str) -> list[str]:
         lines.append(
             f"Kept the results of {count(summary.older, 'image')} from an older revision of "
             f"{summary.method}. --overwrite renews them."
+        )
+    if summary.without_boxes:
+        skipped = count(summary.without_boxes, "image")
+        lines.append(f"Skipped {skipped} that the COCO file does not list.")
+    if summary.unused_boxes:
+        unused = count(summary.unused_boxes, "image")
+        lines.append(f"The COCO file also lists {unused} that this run did not find.")
+    if summary.doubtful > _DOUBTFUL_SHARE * summary.cutouts:
+        lines.append(
+            f"{summary.doubtful:,} of {count(summary.cutouts, 'cutout')} may be wrong, with a "
+            f"confidence under {DOUBTFUL_BELOW}. gpu-saliency review shows them, and --method "
+            "precise makes better ones."
         )
     if summary.moved:
         lines.append(f"Recorded the new place of {count(summary.moved, 'moved file')}.")

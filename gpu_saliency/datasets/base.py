@@ -83,6 +83,12 @@ class DatasetFormat(ABC):
         """Say whether a file that was found in a folder is meant as an input."""
         return True
 
+    def image_names(self, path: str, settings: Settings) -> Iterator[tuple[str | None, str]]:
+        """Yield the member of each image in a shard, with the file name that it has there."""
+        if self.is_shard:
+            raise ValueError(f"the images of a {self.name} file have no names")
+        yield None, ""
+
     def linked_files(self, path: str, column: str | None) -> str | None:
         """Return a digest of the stamps of the image files that an input points to, if any."""
         return None

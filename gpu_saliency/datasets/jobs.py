@@ -4,7 +4,7 @@ A listed file is an `Input`. If it is not done yet, it becomes a `Job`. Its form
 one or more `EncodedImage`s, each of which gets an `Outcome`. Those come back in the job's `Report`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 from gpu_saliency.datasets.settings import Settings
 from gpu_saliency.io.digests import Checksum
 from gpu_saliency.io.images import ImageError
-from gpu_saliency.io.manifest.fields import ObjectFields
+from gpu_saliency.io.manifest.fields import BoxesFields, ObjectFields
 from gpu_saliency.io.marks import Mark
 from gpu_saliency.io.storage.base import Stamp
 from gpu_saliency.io.upright import without_orientation
+from gpu_saliency.results.crops import Box
 from gpu_saliency.results.products import PLAIN_CUTOUT, Cutout
 
 # The kind of output that is a copy of a shard's own members or columns.
@@ -56,11 +57,14 @@ class Job(NamedTuple):
     # they stop where the shard was truncated.
     earlier_failures: int | None = None
     earlier_members: frozenset[str] = frozenset()  # The subset of a shard that has results so far.
+    boxes: Mapping[str | None, BoxesFields] | None = None  # By member. A loose file's key is None.
+    boxes_digest: str | None = None
 
     def takes(self, member: str) -> bool:
         """Say whether one of a shard's images is to be done."""
         named = self.input.members
-        return named is None or member in named or member in self.earlier_members
+        is_kept = member in self.earlier_members and (self.boxes is None or member in self.boxes)
+        return named is None or member in named or is_kept
 
 
 class RunConfig(NamedTuple):
@@ -103,6 +107,7 @@ class Outcome:
     confidence: float | None = None
     objects: tuple[ObjectFields, ...] = ()
     pictures: dict[str, bytes] = field(default_factory=dict)  # By kind, until they are written.
+    crops: dict[str, Box] = field(default_factory=dict)  # Each crop's window, by kind.
     outputs: dict[str, str] = field(default_factory=dict)  # The written pictures' names, by kind.
     output_sizes: dict[str, int] = field(default_factory=dict)
     member: str | None = None
@@ -113,7 +118,7 @@ class Outcome:
         """Give up what was found, because of another image's failure."""
         self.error, self.is_lasting = error, cause.is_lasting
         self.size = self.full_size = self.confidence = None
-        self.objects, self.pictures = (), {}
+        self.objects, self.pictures, self.crops = (), {}, {}
 
     def findings(self) -> dict[str, object]:
         """Return the fields that a manifest's line, a sample's JSON and a Parquet row share."""

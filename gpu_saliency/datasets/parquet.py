@@ -42,9 +42,17 @@ GROUP_ROWS = 1000
 class ResultsTable:
     """Writes rows that hold a mark if there is one, then the source's columns, then the results."""
 
-    def __init__(self, file: IO[bytes], source: Any, kinds: Sequence[str], mark: str = "") -> None:
+    def __init__(
+        self,
+        file: IO[bytes],
+        source: Any,
+        kinds: Sequence[str],
+        mark: str = "",
+        *,
+        has_outlines: bool,
+    ) -> None:
         self._arrow = arrow = require("pyarrow", "parquet")
-        self._mark, self._added = mark, self._added_columns(kinds)
+        self._mark, self._added = mark, self._added_columns(kinds, has_outlines)
         self._names = {name: free_name(name, source.names) for name in self._added.names}
         marks = [arrow.field(free_name(_MARK_COLUMN, source.names), arrow.string())] * bool(mark)
         added = [field.with_name(self._names[field.name]) for field in self._added]
@@ -83,11 +91,13 @@ class ResultsTable:
     def close(self) -> None:
         self._writer.close()
 
-    def _added_columns(self, kinds: Sequence[str]) -> Any:
+    def _added_columns(self, kinds: Sequence[str], has_outlines: bool) -> Any:
         arrow = self._arrow
         text, integer, real = arrow.string(), arrow.int64(), arrow.float64()
         object_fields = {"box": arrow.list_(integer), "center": arrow.list_(real)}
         object_fields |= {"ellipse": arrow.list_(real), "score": real, "area": integer}
+        if has_outlines:
+            object_fields |= {"rle": text, "box_index": integer}
         return arrow.schema(
             {"key": text}
             | dict.fromkeys(map(_column, kinds), picture_type())
@@ -104,7 +114,9 @@ class ParquetWriter(ShardWriter):
         empty = require("pyarrow", "parquet").schema([])
         source = empty if first.extra is None else first.extra.schema
         kinds = [kind for kind in self._job.kinds if kind != SOURCE]
-        self._table = ResultsTable(file, source, kinds, str(self._config.mark(self._job)))
+        mark, settings = str(self._config.mark(self._job)), self._config.settings
+        has_outlines = settings.boxes or settings.method.takes_prompts
+        self._table = ResultsTable(file, source, kinds, mark, has_outlines=has_outlines)
         self._cleanup.callback(self._abandon)
         self._rows: list[dict[str, object]] = []
         self._copies: list[Any] = []
@@ -147,6 +159,12 @@ class ParquetFormat(ShardFormat):
             return bool(settings.column)
         except (OSError, ValueError):
             return True  # As an input, the damaged file is reported by name.
+
+    def image_names(self, path: str, settings: Settings) -> Iterator[tuple[str | None, str]]:
+        with storage.at(path).open_local() as file:
+            reader = ParquetReader(file)
+            cells = reader.cells(reader.image_column(settings.column))
+            yield from ((str(row), cell.path or "") for row, cell in enumerate(cells))
 
     def linked_files(self, path: str, column: str | None) -> str | None:
         with storage.at(path).open_local() as file:

@@ -4,14 +4,13 @@ import functools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
 
 from gpu_saliency.io.digests import settings_digest
 from gpu_saliency.io.manifest.fields import SettingsFields
 from gpu_saliency.methods import METHODS, Method
 from gpu_saliency.methods.base import as_json, parameters_of, qualified_name
 
-_OPTIONS = ("max_size", "exif", "member", "column")
+_OPTIONS = ("max_size", "exif", "member", "column", "boxes")
 
 
 @dataclass(frozen=True)
@@ -23,13 +22,14 @@ class Settings:
     exif: bool = True
     member: str | None = None  # What follows the key in the name of a tar sample's image.
     column: str | None = None
+    boxes: bool = False  # The objects answer the boxes of a COCO file.
 
     @functools.cached_property
     def recorded(self) -> SettingsFields:
         """The settings as the manifest has them."""
         spec = self.method.spec()
         name, changed = _nearest_preset(spec.name, spec.parameters)
-        return {
+        recorded: SettingsFields = {
             "method": name,
             "qualified_name": spec.name,
             "revision": spec.revision,
@@ -41,6 +41,9 @@ class Settings:
             "member": self.member,
             "column": self.column,
         }
+        if self.boxes:  # A key that was always there would change the digest of every old folder.
+            recorded["boxes"] = True
+        return recorded
 
     @functools.cached_property
     def digest(self) -> str:
@@ -78,7 +81,7 @@ class Settings:
             return {"method": (old["method"], self.recorded["method"])}
         there, here = (
             {f"the parameter {name}": value for name, value in one["parameters"].items()}
-            | {name: cast(Any, one)[name] for name in ("revision", "weights", *_OPTIONS)}
+            | {name: one.get(name) for name in ("revision", "weights", *_OPTIONS)}
             for one in (old, self.recorded)
         )
         return {n: (there.get(n), here.get(n)) for n in there | here if there.get(n) != here.get(n)}

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_saliency.backends.objects import MaskRule
+from gpu_saliency.core import run_lengths
+from gpu_saliency.core.instances import Instance, union
 from gpu_saliency.core.objects import SalientObject
 from gpu_saliency.core.samples import Sample
 from gpu_saliency.datasets.base import Source
@@ -18,7 +20,7 @@ from gpu_saliency.datasets.verification import INPUT_CHANGED, StoredError
 from gpu_saliency.engine.loading import ReadOptions, load
 from gpu_saliency.io import storage
 from gpu_saliency.io.images import ImageError, read_image
-from gpu_saliency.io.manifest.fields import Line, ObjectFields, SettingsFields
+from gpu_saliency.io.manifest.fields import Line, ObjectFields, SettingsFields, has_outlines
 from gpu_saliency.io.named import name_error
 from gpu_saliency.methods.regions import color_mask_rule
 from gpu_saliency.results.result import Result
@@ -29,8 +31,6 @@ Read = TypeVar("Read")
 
 class StoredResult(Result):
     """`line` is its line of the manifest. A missing or stale file raises when it is used."""
-
-    instances = None
 
     def __init__(self, reader: RunReader, line: Line) -> None:
         self.line, self._reader = line, reader
@@ -83,10 +83,22 @@ class StoredResult(Result):
         levels: Any = None if self.error else self._plane(kind) / np.float32(255)
         return cast(NDArray[np.float32], levels)
 
+    @cached_property
+    def instances(self) -> tuple[Instance, ...] | None:  # type: ignore[override]
+        if not has_outlines(self.line):
+            return None
+        instances = []
+        for found, fields in zip(self.objects, self.line["objects"], strict=True):
+            x0, y0, x1, y1 = found.box
+            mask = run_lengths.decode(fields["rle"], self._size)[y0:y1, x0:x1].copy()
+            instances.append(Instance(found, mask, fields.get("box_index")))
+        return tuple(instances)
+
     def mask(self, threshold: float | None = None) -> Mask:
-        if threshold is None and self.instances is None:
-            return self._mask.copy()
-        return super().mask(threshold)
+        if threshold is not None:
+            return super().mask(threshold)
+        instances = self.instances
+        return self._mask.copy() if instances is None else union(instances, self._size[::-1])
 
     def object_mask(self, index: int) -> Mask:
         """Take the connected component in an object's box whose area is the object's.
@@ -96,7 +108,7 @@ class StoredResult(Result):
         from scipy import ndimage
 
         if self.instances is not None:
-            return super().object_mask(index)
+            return union([self.instances[self._position(index)]], self._size[::-1])
         whole, found = self._mask, self.objects[self._position(index)]
         x0, y0, x1, y1 = found.box
         components, _ = ndimage.label(whole[y0:y1, x0:x1])

@@ -12,8 +12,10 @@ from typing import IO, NamedTuple
 
 from gpu_saliency.datasets.base import FetchSource, Source
 from gpu_saliency.datasets.jobs import SOURCE, EncodedImage, Job, Outcome, Report, RunConfig
+from gpu_saliency.datasets.settings import Settings
 from gpu_saliency.datasets.shards import ShardFormat, ShardWriter
 from gpu_saliency.datasets.verification import Fetch, StoredError
+from gpu_saliency.io import storage
 from gpu_saliency.io.encoders import find_mark
 from gpu_saliency.io.images import ImageError, image_stem, is_image_name
 from gpu_saliency.io.manifest.fields import Line, member_of
@@ -117,6 +119,13 @@ class TarFormat(ShardFormat):
     name = "tar"
     writer = TarWriter
     extension = EXTENSION
+
+    def image_names(self, path: str, settings: Settings) -> Iterator[tuple[str | None, str]]:
+        with storage.at(path).open_local() as file, closing(Shard(file)) as shard:
+            for _, members in shard.samples():
+                yield from (
+                    (one.name, one.name) for one in _image_members(members, settings.member)
+                )
 
     def _images(self, file: IO[bytes], report: Report, config: RunConfig) -> Iterator[EncodedImage]:
         job, chosen, has_images = report.job, config.settings.member, False

@@ -146,19 +146,27 @@ def least_size(keys: Iterable[str]) -> tuple[int, int] | None:
     return crops.size_to_read(sizes) if sizes else None
 
 
-def encode(key: str, result: Result, mark: str, cutout: Cutout = PLAIN_CUTOUT) -> bytes:
+def window(key: str, result: Result) -> crops.Box | None:
+    """Return a crop's window, or None for another product."""
+    return None if key in PRODUCTS else Crop.of(key).window(result)
+
+
+def encode(
+    key: str, result: Result, mark: str, cutout: Cutout = PLAIN_CUTOUT, box: crops.Box | None = None
+) -> bytes:
     """Return the bytes of a product's file.
 
     `mark` is text that identifies the file as ours. It is embedded in the first 1,024 bytes.
+    `box` is a crop's `window`, if the caller already has it.
     """
     metadata = result.sample.metadata
     if product := PRODUCTS.get(key):
         inherited = metadata if product.keeps_metadata else None
         return encode_picture(product.draw(result, cutout), "png", mark, inherited)
     crop = Crop.of(key)
-    x0, y0, x1, y1 = window = crop.window(result)
+    x0, y0, x1, y1 = box = box or crop.window(result)
     size = None if crop.size is None else crops.output_size(crop.aspect, crop.size)
-    pixels = crops.window_pixels(result.sample.output_pixels, window, size)
+    pixels = crops.window_pixels(result.sample.output_pixels, box, size)
     if size and (dpi := metadata.dpi):  # Scale the dpi, so that the printed size stays the same.
         dpi = dpi[0] * size[0] / (x1 - x0), dpi[1] * size[1] / (y1 - y0)
         metadata = Metadata(metadata.profile, dpi)

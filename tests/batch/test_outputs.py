@@ -66,6 +66,9 @@ def test_every_kind_of_output_and_the_manifests_line(run, photos, out):
         "input": str(source),
         "key": None,
         "row": None,
+        "crops": {},
+        "boxes": None,
+        "boxes_digest": None,
         "subset_row": None,
         "status": "ok",
         "error": None,
@@ -274,6 +277,26 @@ def test_crops_of_several_shapes_in_one_pass(run, photos, out):
     assert "1 image done" in run(photos, *options, "--crop-format", "webp")
     assert pixels_of(photos / "1.crop_1x1.webp").shape[:2] == (960, 960)
     assert len(gs.read_manifest(photos)[0]["outputs"]) == 4
+
+
+def test_the_manifest_has_each_crops_window(run, photos, out):
+    source = pixels_of(make(photos, "1.png", size=(200, 90)) / "1.png")
+    options = "--aspect", "1:1", "--aspect", "2:3", "--crop-margin", 0.2, "--crop-format", "png"
+    run(photos, "-o", out, "--save", "crop,map", *options)
+    (line,) = all_lines(out)
+    assert line["crops"].keys() == line["outputs"].keys() - {"map"}
+    for kind, (x0, y0, x1, y1) in line["crops"].items():
+        np.testing.assert_array_equal(pixels_of(out / line["outputs"][kind]), source[y0:y1, x0:x1])
+
+
+def test_many_doubtful_cutouts_are_mentioned(run, photos, out):
+    make(photos, "1.png", "2.png", "3.png")
+    assert "precise" not in run(photos, "-o", out / "clear", "--save", "cutout", method="ensemble")
+    Image.new("RGB", (64, 48)).save(photos / "4.png")
+    assert "precise" not in run(photos, "-o", out / "maps", method="ensemble")
+    said = run(photos, "-o", out / "cutouts", "--save", "cutout", method="ensemble")
+    assert "1 of 4 cutouts may be wrong" in said
+    assert "--method precise" in said
 
 
 def test_the_wait_for_the_compiler_is_explained(run, photos, out, monkeypatch):

@@ -23,6 +23,7 @@ from gpu_saliency.core.checks import checked_number
 from gpu_saliency.datasets.query import Query, open_query
 from gpu_saliency.datasets.reader import RunReader
 from gpu_saliency.io import storage
+from gpu_saliency.io.coco import read_header
 from gpu_saliency.io.manifest.fields import Line
 from gpu_saliency.io.urls import redact
 
@@ -125,6 +126,8 @@ class Export:
 
     def _one_file(self, lines: Iterator[Line], on_problem: Callable[[str], object]) -> list[Write]:
         write, encoding, mask_kinds = _FILE_TYPES[self._extension]
+        if self._extension == ".json":
+            write = partial(coco.write_coco, header=read_header(self._reader.root))
         encoding = coco.as_run_lengths if self._options.run_lengths else encoding
 
         def images() -> Iterator[ExportedImage]:

@@ -13,6 +13,7 @@ from PIL import Image
 from gpu_saliency.batch.export.masks import ExportedImage
 from gpu_saliency.core.extras import require
 from gpu_saliency.core.polygons import polygons
+from gpu_saliency.io.coco import HEADER_NAME, Header
 from gpu_saliency.io.manifest.fields import Line
 
 _HEADER = {
@@ -41,23 +42,75 @@ def as_run_lengths(mask: NDArray[np.bool_], line: Line) -> dict[str, object]:
     return {"segmentation": segmentation, "area": int(mask_tools.area(runs))}
 
 
-def write_coco(file: IO[bytes], images: Iterable[ExportedImage]) -> None:
-    """Write item by item, so that memory does not grow. The annotations wait in another file."""
-    file.write(json.dumps(_HEADER)[:-1].encode() + b', "images": [')
-    count = 0
+def write_coco(
+    file: IO[bytes], images: Iterable[ExportedImage], header: Header | None = None
+) -> None:
+    """Write item by item, so that memory does not grow. The annotations wait in another file.
+
+    ``header`` is that of the COCO file whose boxes the run was given.
+    """
+    file.write(json.dumps(_HEADER | (header or {}))[:-1].encode() + b', "images": [')
+    count, given_ids = 0, set[tuple[str, object]]()
     with tempfile.TemporaryFile() as annotations:
         for number, image in enumerate(images, 1):
-            width, height = _full_size(image.line)
-            fields = {"file_name": image.name, "width": width, "height": height}
-            fields |= {"key": image.line["key"], "confidence": image.line["confidence"]}
+            fields = {"id": number} | _image(image)
+            numbered = enumerate(_given(image) if image.line["boxes"] else _annotations(image), 1)
+            found = [{"id": count + n} | one | {"image_id": fields["id"]} for n, one in numbered]
+            if header or image.line["boxes"]:
+                ids = {("image", fields["id"]), *(("annotation", one["id"]) for one in found)}
+                _check_given_ids(image, header, ids & given_ids)
+                given_ids |= ids
             _append(file, number, fields)
-            for annotation in _annotations(image):
+            for annotation in found:
                 count += 1
-                _append(annotations, count, {"image_id": number} | annotation)
+                _append(annotations, count, annotation)
         file.write(b'\n], "annotations": [')
         annotations.seek(0)
         shutil.copyfileobj(annotations, file)
     file.write(b"\n]}\n")
+
+
+def _image(image: ExportedImage) -> dict[str, object]:
+    line, (width, height) = image.line, _full_size(image.line)
+    fields = {"file_name": image.name, "width": width, "height": height}
+    fields |= {"key": line["key"], "confidence": line["confidence"]}
+    if not (boxes := line["boxes"]):
+        return fields
+    is_renamed = image.name != line["input"]  # by --relative-to
+    return (
+        boxes["image"] | fields | ({} if is_renamed else {"file_name": boxes["image"]["file_name"]})
+    )
+
+
+def _given(image: ExportedImage) -> Iterator[dict[str, object]]:
+    """Give back every annotation. One in whose box nothing was found is outlined by that box."""
+    indices = (found.get("box_index") for found in image.line["objects"])
+    answers = dict(zip(indices, _annotations(image), strict=True))
+    for index, given in enumerate(
+        image.line["boxes"]["annotations"] if image.line["boxes"] else ()
+    ):
+        x, y, width, height = given["bbox"]
+        corners = [x, y, x + width, y, x + width, y + height, x, y + height]
+        unanswered = {
+            "category_id": 1,
+            "iscrowd": 0,
+            "score": 0.0,
+            "segmentation": [corners],
+            "area": abs(width * height),
+        }
+        yield answers.get(index, unanswered) | given
+
+
+def _check_given_ids(
+    image: ExportedImage, header: Header | None, repeated: set[tuple[str, object]]
+) -> None:
+    if header is None:
+        raise ValueError(f"The folder has lost {HEADER_NAME}. Repeat the run with --boxes.")
+    for kind, number in repeated:
+        raise ValueError(
+            f"The {kind} id {number} of {image.name} is taken, as by another COCO file's. Choose "
+            "one file's images with --where."
+        )
 
 
 def _annotations(image: ExportedImage) -> Iterator[dict[str, object]]:
@@ -78,7 +131,7 @@ def _annotations(image: ExportedImage) -> Iterator[dict[str, object]]:
 
 
 def _append(file: IO[bytes], number: int, item: dict[str, object]) -> None:
-    text = json.dumps({"id": number} | item, separators=(",", ":"))
+    text = json.dumps(item, separators=(",", ":"))
     file.write(b"," * (number > 1) + b"\n" + text.encode())
 
 

@@ -16,6 +16,7 @@ from gpu_saliency.datasets.base import Source
 from gpu_saliency.datasets.query import valid_text
 from gpu_saliency.io.formats import PREFIX_BYTES, ImageError, recognize
 from gpu_saliency.io.images import is_image_name
+from gpu_saliency.io.manifest.fields import has_outlines
 from gpu_saliency.io.parquet import FEATURES_KEY, features_of
 from gpu_saliency.results import products
 
@@ -64,6 +65,7 @@ class ParquetDataset:
         sources = [sample.source for sample in first]
         picture, text = parquet.picture_type(), arrow.string()
         self._kinds = products.sorted_keys({kind for sample in first for kind in sample.pictures})
+        self._has_outlines = any(has_outlines(sample.line) for sample in first)
         schemas = [source.row.schema for source in sources if source.row is not None]
         with self._explaining_mismatches():
             self._copied = arrow.unify_schemas(
@@ -84,7 +86,9 @@ class ParquetDataset:
         self._schema = arrow.schema(fields, metadata)
 
     def write(self, file: IO[bytes], samples: Iterator[ExportedSample]) -> None:
-        table = parquet.ResultsTable(file, self._schema, self._kinds)
+        table = parquet.ResultsTable(
+            file, self._schema, self._kinds, has_outlines=self._has_outlines
+        )
         with closing(table), self._explaining_mismatches():
             for group in in_groups(samples, parquet.GROUP_ROWS, parquet.GROUP_BYTES):
                 rows = [table.row(sample.findings(), sample.pictures) for sample in group]

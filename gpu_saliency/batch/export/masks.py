@@ -9,7 +9,7 @@ from gpu_saliency.core.threads import map_ahead
 from gpu_saliency.datasets.reader import RunReader
 from gpu_saliency.datasets.stored import Mask, StoredResult, fetched
 from gpu_saliency.datasets.verification import StoredError
-from gpu_saliency.io.manifest.fields import Line, output_file_sizes
+from gpu_saliency.io.manifest.fields import Line, has_outlines, output_file_sizes
 
 # Turns one object's mask into what a format stores.
 Encoding = Callable[[Mask, Line], object]
@@ -36,7 +36,7 @@ def with_masks(
         return
 
     def fetch(result: StoredResult) -> None:
-        if result.objects:
+        if result.objects and not has_outlines(result.line):
             result.fetch([result.first_saved(*kinds)])
 
     def exported(result: StoredResult) -> ExportedImage:
@@ -49,7 +49,7 @@ def with_masks(
             return image._replace(problem=str(error))
 
     def has_masks(line: Line) -> bool:
-        return not output_file_sizes(line).keys().isdisjoint(kinds)
+        return has_outlines(line) or not output_file_sizes(line).keys().isdisjoint(kinds)
 
     for is_masked, group in itertools.groupby(lines, has_masks):
         if is_masked:

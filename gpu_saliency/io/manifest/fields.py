@@ -1,6 +1,6 @@
 """The fields of a manifest's line, which docs/manifest.md describes, and what they imply."""
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from gpu_saliency.io.digests import Checksum
 from gpu_saliency.io.storage.base import Stamp
@@ -15,6 +15,8 @@ class ObjectFields(TypedDict):
     ellipse: list[float]
     score: float
     area: int | None
+    rle: NotRequired[str]  # only if the objects are not the mask's connected components
+    box_index: NotRequired[int]
 
 
 class SettingsFields(TypedDict):
@@ -28,6 +30,14 @@ class SettingsFields(TypedDict):
     exif: bool
     member: str | None
     column: str | None
+    boxes: NotRequired[bool]
+
+
+class BoxesFields(TypedDict):
+    """One image's part of a COCO file, without any old outlines."""
+
+    image: dict[str, Any]
+    annotations: list[dict[str, Any]]
 
 
 class CutoutFields(TypedDict):
@@ -57,6 +67,9 @@ class Line(TypedDict):
     error: str | None
     outputs: dict[str, str]
     cutout: CutoutFields | None
+    crops: dict[str, list[int]]
+    boxes: BoxesFields | None
+    boxes_digest: str | None
     width: int | None
     height: int | None
     full_width: int | None
@@ -95,6 +108,11 @@ def member_of(line: Line) -> str:
 def output_row(line: Line) -> int:
     """Return an image's position in its output table."""
     return (line["row"] if line["subset_row"] is None else line["subset_row"]) or 0
+
+
+def has_outlines(line: Line) -> bool:
+    """Say whether a line has its objects' masks itself, so that no picture is needed for them."""
+    return bool(line["objects"]) and "rle" in line["objects"][0]
 
 
 def format_of(line: Line) -> str:

@@ -10,6 +10,9 @@ from gpu_saliency.io.urls import redact
 
 # A checksum that does not state its length covers at most this many bytes of its file.
 _OLD_CHECKSUM_BYTES = 4 << 20
+_UNKNOWN_BEFORE_0_4 = dict.fromkeys(
+    ("boxes", "boxes_digest", "cutout", "linked_files", "max_pixels", "subset_row")
+)
 
 # The default parameters of 0.1.0, whose lines do not say which of them the user changed.
 _GRAPH = {
@@ -106,8 +109,7 @@ def _with_redacted_names(line: Any) -> Line:
 def _with_fields_of_0_4(line: Any) -> Any:
     """Earlier releases did not say whether a failure can pass, so it is tried once more."""
     finished = line["shard"]["complete"] if line["shard"] else line["status"] == "ok"
-    unknown = dict.fromkeys(("cutout", "linked_files", "max_pixels", "subset_row"))
-    return line | unknown | {"finished": finished}
+    return line | _UNKNOWN_BEFORE_0_4 | {"crops": {}, "finished": finished}
 
 
 def _changed_parameters(settings: Any) -> list[str]:
