@@ -9,11 +9,16 @@ from skimage import data
 
 import gpu_saliency as gs
 from gpu_saliency.core.extras import MissingExtraError
+from gpu_saliency.methods.networks import runtime
+from gpu_saliency.methods.precise import network as segmenter
 from gpu_saliency.methods.semantic import network
-from tests.network import load_stand_in
+from tests.network import load_stand_in, load_stand_in_segmenter
 
 # These import PyTorch.
-collect_ignore = [f"gpu_saliency/methods/semantic/{name}.py" for name in ("dinov2", "pretrained")]
+collect_ignore = [
+    f"gpu_saliency/methods/{name}.py"
+    for name in ("networks/pretrained", "semantic/dinov2", "precise/sam2")
+]
 collect_ignore.append("gpu_saliency/io/storage/web_client.py")  # It needs the remote extra.
 
 
@@ -27,7 +32,8 @@ def _stand_in_network(request, monkeypatch):
     """Spare all but the tests marked `pytorch` the need for PyTorch and a model."""
     if request.node.get_closest_marker("pytorch") is None:
         monkeypatch.setattr(network, "load_network", load_stand_in)
-        monkeypatch.setattr(network, "prepare", lambda model: None)
+        monkeypatch.setattr(segmenter, "load_segmenter", load_stand_in_segmenter)
+        monkeypatch.setattr(runtime, "prepare", lambda model, architecture: None)
     elif not os.environ.get("CI"):
         pytest.importorskip("torch")
         pytest.importorskip("transformers")

@@ -174,6 +174,7 @@ def all_steps(report: Path) -> list[Step]:
         Step("sanitizers", 100, sanitized),
         step("files", 60, module("benchmarks.device", "files")),
         step("semantic", 60, module("benchmarks.semantic", "--gpu")),
+        step("precise", 40, module("benchmarks.precise", "--gpu")),
         step("host", 30, module("benchmarks.host")),
         step("peers", 40, speed("peers", "host", "peers", "memory")),
         step("tests", 50, pytest("-k", f"not (cuda or {stand_ins})")),

@@ -19,7 +19,8 @@ from benchmarks.timing import Row, label, markdown, measure, measure_against, ph
 from gpu_saliency.backends import Backend, get_backend, gpu_count
 from gpu_saliency.core.arrays import to_host
 from gpu_saliency.core.cores import cpu_threads
-from gpu_saliency.methods.semantic import network, weights
+from gpu_saliency.methods.networks import weights
+from gpu_saliency.methods.semantic import network
 
 FLOORS = Path(__file__).with_name("semantic_floors.json")
 CHECK_STRIDE = 3  # --check takes every third image
@@ -156,7 +157,7 @@ def report_gpu(seconds: float) -> int:
         print("Nothing was timed: this build of PyTorch cannot use the GPU.")
         return 0
     backend = get_backend("cuda")
-    is_trained = bool(weights.downloaded(weights.DEFAULT_MODEL, weights.DINOV2))
+    is_trained = bool(weights.downloaded(weights.DINOV2.default_model, weights.DINOV2))
     with tempfile.TemporaryDirectory() as folder:
         method = gs.Semantic()
         if not is_trained:
@@ -186,7 +187,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.semantic", description=__doc__)
     add = parser.add_argument
     add("folders", nargs="*", type=Path, metavar="FOLDER", help="with none, time the CPU")
-    add("--model", default=weights.DEFAULT_MODEL)
+    add("--model", default=weights.DINOV2.default_model)
     add("--patches", type=int, default=gs.Semantic.patches)
     add("--backend", default="auto")
     add("--check", action="store_true", help="score part of each set, and fail below its floors")

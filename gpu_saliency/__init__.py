@@ -17,7 +17,7 @@ from gpu_saliency.core.objects import SalientObject
 from gpu_saliency.io.formats import ImageError
 from gpu_saliency.io.manifest import read_manifest
 from gpu_saliency.io.video import VideoError
-from gpu_saliency.methods import Ensemble, Fasa, Fusion, Gmr, Rbd, Semantic
+from gpu_saliency.methods import Ensemble, Fasa, Fusion, Gmr, Precise, Rbd, Semantic
 from gpu_saliency.methods.scene import Scene, SuperpixelMethod
 from gpu_saliency.results.result import Result
 from gpu_saliency.video.frames import FrameResult, detect_video
@@ -35,6 +35,7 @@ __all__ = [
     "ImageError",
     "MethodError",
     "ModelError",
+    "Precise",
     "Rbd",
     "Result",
     "SalientObject",

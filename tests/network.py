@@ -1,7 +1,10 @@
-"""A stand-in for the network of `semantic`, so that tests need no PyTorch and no model."""
+"""Stand-ins for the networks of `semantic` and `precise`, so that tests need no PyTorch."""
 
 import numpy as np
+from scipy import ndimage
 
+from gpu_saliency.core.arrays import to_host
+from gpu_saliency.methods.precise.network import GRID_STRIDE, Answer
 from gpu_saliency.methods.semantic.network import PatchFeatures
 
 
@@ -35,3 +38,40 @@ class StandIn:
 
 def load_stand_in(model, device):
     return StandIn()
+
+
+class StandInSegmenter:
+    """Answers with the connected cells whose colour is near that of the prompt's points or box."""
+
+    def __init__(self):
+        self.encoded, self.decoded = [], []
+
+    def encode(self, backend, squares):
+        images, side = len(squares), squares.shape[1] // GRID_STRIDE
+        self.encoded.append(images)
+        cells = to_host(squares).reshape(images, side, GRID_STRIDE, side, GRID_STRIDE, 3)
+        return list(cells.mean(axis=(2, 4), dtype=np.float32))
+
+    def decode(self, backend, questions):
+        assert len({(len(p.labelled_points()), p.ambiguous) for _, p in questions}) == 1
+        self.decoded.append(len(questions))
+        return [
+            [
+                self._answer(colors, prompt, tolerance)
+                for tolerance in ((60, 30, 15) if prompt.ambiguous else (60,))
+            ]
+            for colors, prompt in questions
+        ]
+
+    def _answer(self, colors, prompt, tolerance):
+        points = prompt.points or [np.mean([prompt.box[:2], prompt.box[2:]], axis=0)]
+        logits = np.full(colors.shape[:2], -10, np.float32)
+        for x, y in np.array(points, int):
+            alike = 10 * (1 - np.linalg.norm(colors - colors[y, x], axis=2) / tolerance)
+            labels, _ = ndimage.label(alike > 0)
+            logits = np.maximum(logits, np.where(labels == labels[y, x], alike, -abs(alike)))
+        return Answer(logits, 0.9)
+
+
+def load_stand_in_segmenter(model, size, device):
+    return StandInSegmenter()

@@ -11,8 +11,9 @@ from gpu_saliency.backends import get_backend
 from gpu_saliency.core.images import Images
 from gpu_saliency.engine.execution import Want, execute
 from gpu_saliency.methods import DEFAULT_METHOD, METHODS, get_method
+from gpu_saliency.methods.precise import network as segmenter
 from gpu_saliency.methods.semantic import network
-from tests.network import load_stand_in
+from tests.network import load_stand_in, load_stand_in_segmenter
 from tests.scenes import awkward_images, letterboxed, photo
 
 # Tables this large take the builds that keep them in global memory.
@@ -42,7 +43,7 @@ def run_every_kernel(methods=(*METHODS, *LARGE)):
 if __name__ == "__main__":
     gpu = get_backend("cuda")
     gpu.xp.cuda.set_allocator(None)  # the pool would hide an overrun
-    network.load_network = load_stand_in
+    network.load_network, segmenter.load_segmenter = load_stand_in, load_stand_in_segmenter
     run_every_kernel()
     if missed := every_kernel() - {kernel.partition(".")[2] for kernel, _ in gpu._kernels}:
         raise SystemExit(f"FAILED to reach {', '.join(sorted(missed))}")

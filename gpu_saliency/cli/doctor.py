@@ -11,12 +11,13 @@ from gpu_saliency.backends.driver import gpu_is_present
 from gpu_saliency.cli.terminal import SOME_FAILED, printable
 from gpu_saliency.core.errors import BackendError, ModelError
 from gpu_saliency.core.extras import MissingExtraError, install_hint
-from gpu_saliency.methods.semantic import network, weights
-from gpu_saliency.methods.semantic.extra import extra_to_install
+from gpu_saliency.methods.networks import runtime, weights
+from gpu_saliency.methods.networks.extra import extra_to_install
 
 Rows = list[tuple[str, str]]
 
 _REQUIRED = ("numpy", "scipy", "scikit-image", "pillow", "typer", "rich")
+_MODELS = {weights.DINOV2: 88, weights.SAM2: 156}  # megabytes
 _EXTRAS = {
     "cuda12": ("cupy-cuda12x",),
     "cuda13": ("cupy-cuda13x",),
@@ -39,7 +40,7 @@ def doctor() -> None:
     _show("Versions", _versions())
     _show("Extras", _extras())
     _show("Backends", _backends())
-    _show("The semantic method's network", _network())
+    _show("The networks of semantic and precise", _network())
     problems = _cupy_conflicts()
     try:
         _show("Choice", [("auto", _choice())])
@@ -102,22 +103,30 @@ def _backends() -> Rows:
 
 
 def _network() -> Rows:
-    """Report on the model without downloading it. PyTorch is imported only if there is a GPU."""
-    name = weights.identify(weights.DEFAULT_MODEL, weights.DINOV2)
+    """Report on the models without downloading them. PyTorch is imported only if there is a GPU."""
+    names = {kind: weights.identify(kind.default_model, kind) for kind in _MODELS}
     if not all(map(_version, _EXTRAS["semantic"])):
-        return [("model", f"{name} needs the semantic extra")]
+        return [("model", f"{' and '.join(names.values())} need the semantic extra")]
+    rows = []
     try:
-        found = weights.downloaded(weights.DEFAULT_MODEL, weights.DINOV2)
-        state = f"is in {found.folder}" if found else "will be downloaded on first use (88 MB)"
+        for kind, name in names.items():
+            found = weights.downloaded(kind.default_model, kind)
+            later = f"will be downloaded on first use ({_MODELS[kind]} MB)"
+            rows.append(
+                (
+                    kind.name.replace(" ", ""),
+                    f"{name} {f'is in {found.folder}' if found else later}",
+                )
+            )
         if not gpu_count():
             device = "the CPU, because there is no GPU"
-        elif network.torch_runs_on(0):
+        elif runtime.torch_runs_on(0):
             device = "the GPU, in half precision"
         else:
             device = "the CPU, because this PyTorch cannot use the GPU. See docs/backends.md."
     except (MissingExtraError, ModelError) as error:
-        return [("model", f"{name} is unavailable: {error}")]
-    return [("model", f"{name} {state}"), ("device", device)]
+        return [*rows, ("model", f"is unavailable: {error}")]
+    return [*rows, ("device", device)]
 
 
 def _choice() -> str:

@@ -39,9 +39,12 @@ class Hints(NamedTuple):
     def has_points(self) -> bool:
         return bool(self.points or self.background_points)
 
-    def fitted(self, full_size: tuple[int, int], size: tuple[int, int]) -> "Hints":
-        """Check that the hints lie in an image of `full_size`, and scale them to `size`."""
-        width, height = full_size
+    @property
+    def names_subject(self) -> bool:
+        """Whether the hints say where the subject is, and not only where it is not."""
+        return bool(self.boxes or self.points)
+
+    def check_inside(self, width: int, height: int) -> None:
         image = f"the image, which is {width} wide and {height} high"
         for box in self.boxes:
             x0, y0, x1, y1 = box
@@ -57,7 +60,9 @@ class Hints(NamedTuple):
         for point in self.points + self.background_points:
             if not (0 <= point[0] < width and 0 <= point[1] < height):
                 raise ValueError(f"the point {_shown(point)} lies outside {image}.")
-        across, down = size[0] / width, size[1] / height
+
+    def scaled(self, old_size: tuple[int, int], new_size: tuple[int, int]) -> "Hints":
+        across, down = new_size[0] / old_size[0], new_size[1] / old_size[1]
         return Hints(
             tuple((a * across, b * down, c * across, d * down) for a, b, c, d in self.boxes),
             tuple((x * across, y * down) for x, y in self.points),

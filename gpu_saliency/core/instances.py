@@ -34,16 +34,26 @@ class Patch(NamedTuple):
     top: int = 0
     box_index: int | None = None
 
+    @property
+    def window(self) -> tuple[slice, slice]:
+        height, width = self.mask.shape
+        return slice(self.top, self.top + height), slice(self.left, self.left + width)
+
 
 def measure(patches: Iterable[Patch], saliency_map: NDArray[Any]) -> tuple[Instance, ...]:
-    """Make an instance of each patch that marks a pixel, in order."""
+    """Measure each patch that marks a pixel: in their boxes' order, or best first."""
     trimmed = [_trimmed(patch) for patch in patches if patch.mask.any()]
     components = [_component(patch, saliency_map) for patch in trimmed]
     largest = max((component.area for component in components), default=1)
-    return tuple(
+    instances = (
         Instance(as_object(component, component.mass / largest), patch.mask, patch.box_index)
         for patch, component in zip(trimmed, components, strict=True)
     )
+    return tuple(sorted(instances, key=lambda one: (one.box_index or 0, -one.found.score)))
+
+
+def marked(saliency_map: NDArray[Any]) -> Mask:
+    return saliency_map >= (128 if saliency_map.dtype == np.uint8 else OUTLINE_LEVEL)
 
 
 def union(instances: Iterable[Instance], shape: Sequence[int]) -> Mask:
@@ -72,7 +82,7 @@ def _trimmed(patch: Patch) -> Patch:
 def _component(patch: Patch, saliency_map: NDArray[Any]) -> Component:
     mask, left, top, _ = patch
     (height, width), area = mask.shape, int(np.count_nonzero(mask))
-    values = saliency_map[top : top + height, left : left + width]
+    values = saliency_map[patch.window]
     mass = float((values * mask).sum(dtype=np.float64)) / (255 if values.dtype == np.uint8 else 1)
     center, spread = [], []
     for axis, start in enumerate((left, top)):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.objects import Maps, MaskRule
 from gpu_saliency.backends.tables import Batch, Status
+from gpu_saliency.core import instances
 from gpu_saliency.core.arrays import BAD_VALUES, Array, UserArray
 from gpu_saliency.core.errors import ConvergenceError, MethodError
 from gpu_saliency.core.images import Arrays, Images
@@ -39,13 +40,19 @@ class Findings(NamedTuple):
     mask_rule: MaskRule = MaskRule()
     # One for each object, unless the objects are the connected components of the map's mask.
     instances: tuple[Instance, ...] | None = None
+    attention: NDArray[np.float32] | None = None  # (3, K), as in `Estimate`
 
     @classmethod
     def of_instances(
-        cls, saliency_map: UserArray, instances: Sequence[Instance], confidence: float
+        cls,
+        saliency_map: UserArray,
+        given: Sequence[Instance],
+        confidence: float,
+        attention: NDArray[np.float32] | None = None,
     ) -> "Findings":
-        objects = tuple(instance.found for instance in instances)
-        return cls(saliency_map, objects, confidence if objects else 0.0, instances=(*instances,))
+        objects = tuple(instance.found for instance in given)
+        confidence = confidence if objects else 0.0
+        return cls(saliency_map, objects, confidence, MaskRule(), tuple(given), attention)
 
 
 @dataclass
@@ -117,9 +124,11 @@ def run_chunk(images: Images, method: Method, backend: Backend, want: Want) -> O
                 backend.apply_alpha(batch, maps)
             tables = _find_objects(backend, batch, estimate, maps) if want.objects else []
 
-        wanted = [batch.status, *stages.values(), *tables]
+        extras = _extras(estimate, maps) if want.objects else {}
+        wanted = [batch.status, *stages.values(), *tables, *extras.values()]
         maps = maps if want.maps else None
         maps, (status, *downloaded) = backend.collect(images, batch, maps, wanted)
+        extras = {name: downloaded.pop() for name in reversed(extras)}
 
     outputs = Outputs(maps, batch.errors)
     for index in np.flatnonzero(status).tolist():
@@ -135,7 +144,22 @@ def run_chunk(images: Images, method: Method, backend: Backend, want: Want) -> O
             Findings(None, objects, rated[index] if objects else 0.0, regions.mask_rule_of(index))
             for index, objects in enumerate(regions.objects(tables))
         ]
+        for index, attention in enumerate(extras.get("attention", ())):
+            outputs.findings[index] = outputs.findings[index]._replace(attention=attention)
+        if estimate.divide is not None:
+            for index, found in enumerate(outputs.findings):
+                saliency_map = batch.plane(extras["maps"], index)
+                patches = estimate.divide(index, instances.marked(saliency_map))
+                outputs.findings[index] = Findings.of_instances(
+                    None, instances.measure(patches, saliency_map), rated[index], found.attention
+                )
     return outputs
+
+
+def _extras(estimate: Estimate, maps: Array | None) -> dict[str, Array]:
+    """Return what else the host needs for the findings of some methods."""
+    extras = {"attention": estimate.attention, "maps": maps if estimate.divide else None}
+    return {name: array for name, array in extras.items() if array is not None}
 
 
 def _find_objects(backend: Backend, batch: Batch, estimate: Estimate, flat: Array) -> list[Array]:
@@ -156,6 +180,8 @@ def _find_objects(backend: Backend, batch: Batch, estimate: Estimate, flat: Arra
 def _paint_stages(estimate: Estimate) -> dict[str, Array]:
     """Paint the regions' labels, and then each intermediate table, scaled to [0, 1]."""
     regions, painted = estimate.regions, {}
+    if estimate.source is not None:
+        return _paint_stages(estimate.source) | {"coarse": estimate.source.paint("float32")}
     if (numbers := regions.numbers()) is not None:
         painted[regions.name] = regions.paint(numbers, "float32").astype(np.int32)
     for name, values in estimate.stages.items():

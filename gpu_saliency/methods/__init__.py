@@ -6,6 +6,7 @@ from gpu_saliency.methods.fasa import FASA_PAPER, Fasa
 from gpu_saliency.methods.functions import MapFunction, as_method, import_method
 from gpu_saliency.methods.fusion import FUSION_PAPER, Fusion
 from gpu_saliency.methods.gmr import Gmr
+from gpu_saliency.methods.precise import Precise
 from gpu_saliency.methods.rbd import Rbd
 from gpu_saliency.methods.semantic import Semantic
 
@@ -18,6 +19,7 @@ __all__ = [
     "Gmr",
     "Method",
     "MethodLike",
+    "Precise",
     "Rbd",
     "Semantic",
     "get_method",
@@ -31,6 +33,7 @@ METHODS: dict[str, Method] = {
     "fasa": Fasa(),
     "ensemble": Ensemble(),
     "semantic": Semantic(),
+    "precise": Precise(),
     "gmr": Gmr(),
     "rbd": Rbd(),
     "fusion-paper": FUSION_PAPER,

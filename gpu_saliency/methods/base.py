@@ -4,7 +4,7 @@ import dataclasses
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, TypeVar, cast
 
@@ -13,6 +13,7 @@ from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.tables import Batch
 from gpu_saliency.core.arrays import Array
 from gpu_saliency.core.checks import checked_flag, checked_number
+from gpu_saliency.core.instances import Mask, Patch
 from gpu_saliency.methods.regions import Regions
 
 T = TypeVar("T")
@@ -27,6 +28,10 @@ class Estimate:
     stages: dict[str, Array] = field(default_factory=dict)  # for `explain`, shaped as `values`
     confidence: Array | None = None  # (N, 1, 1) float32 in [0, 1], by the method's own measure
     background: Background | None = None
+    # For a method with objects of its own. It splits an image's mask, given the image's index.
+    divide: Callable[[int, Mask], Iterable[Patch]] | None = None
+    source: "Estimate | None" = None  # one that this started from, whose steps `explain` shows too
+    attention: Array | None = None  # (N, 3, K) float32: x, y and a network's attention at K points
 
     def with_plain_background(self) -> "Estimate":
         """Let a plain, smooth or transparent background decide the map, where there is one."""

@@ -1,5 +1,6 @@
 """Runs a method on loaded samples, and honours the hints that they carry."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -29,19 +30,22 @@ def analyse(
 ) -> list[Findings | Exception]:
     """Return each sample's findings, or why it has none. The samples are one batch."""
     answers: dict[int, Findings | Exception] = {}
-    hints: dict[int, Hints] = {}
+    # A method that takes prompts works differently for each kind of hint, so each is a batch.
+    by_kind: dict[tuple[bool, bool], dict[int, Hints]] = defaultdict(dict)
     for index, sample in enumerate(samples):
         try:
-            hints[index] = _fitted_hints(sample, method)
+            hints = _fitted_hints(sample, method)
         except ValueError as error:
             answers[index] = error
-    if not method.takes_prompts:
-        for index in [index for index in hints if hints[index].boxes]:
-            answers[index] = _in_boxes(samples[index], hints.pop(index), method, backend, maps)
-    if hints:
-        images = Images([samples[index].pixels for index in hints], planes, list(hints.values()))
+            continue
+        if hints.boxes and not method.takes_prompts:
+            answers[index] = _in_boxes(sample, hints, method, backend, maps)
+        else:
+            by_kind[any(hints), hints.names_subject][index] = hints
+    for group in by_kind.values():
+        images = Images([samples[index].pixels for index in group], planes, list(group.values()))
         outputs = execute(images, method, backend, Want(maps, objects=True), threads=1)
-        for row, index in enumerate(hints):
+        for row, index in enumerate(group):
             answers[index] = outputs.errors.get(row) or outputs.findings_of(row)
     return [answers[index] for index in range(len(samples))]
 
@@ -57,7 +61,8 @@ def _fitted_hints(sample: Sample, method: Method) -> Hints:
     if not any(sample.hints):
         return sample.hints
     check_hints_suit(sample.hints, method)
-    return sample.hints.fitted(sample.full_size, sample.size)
+    sample.hints.check_inside(*sample.full_size)
+    return sample.hints.scaled(sample.full_size, sample.size)
 
 
 def _in_boxes(

@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 from gpu_saliency import BackendError, Semantic
 from gpu_saliency.backends import get_backend
 from gpu_saliency.cli import app
-from gpu_saliency.methods.semantic.extra import extra_to_install, require_package
-from gpu_saliency.methods.semantic.weights import Weights
+from gpu_saliency.methods.networks.extra import extra_to_install, require_package
+from gpu_saliency.methods.networks.weights import Weights
 
 doctor = importlib.import_module("gpu_saliency.cli.doctor")
 
@@ -142,20 +142,21 @@ def test_the_model_is_reported_without_a_download_or_pytorch(monkeypatch, folder
     monkeypatch.setattr(doctor.weights, "downloaded", lambda *_: folder and Weights(folder, ""))
     status, rows = report()
     state = f"is in {folder}" if folder else "will be downloaded on first use (88 MB)"
-    assert (status, rows["model"]) == (0, f"{Semantic().spec().weights} {state}")
+    assert (status, rows["DINOv2"]) == (0, f"{Semantic().spec().weights} {state}")
+    assert rows["SAM2"].startswith("facebook/sam2.1-hiera-tiny@")
     assert rows["device"] == "the CPU, because there is no GPU"
 
 
 def test_the_model_needs_its_extra(monkeypatch):
     pretend_backends(monkeypatch, 0, ["numpy"])
     pretend_installed(monkeypatch, "torch")
-    assert report()[1]["model"].endswith("needs the semantic extra")
+    assert report()[1]["model"].endswith("need the semantic extra")
 
 
 @pytest.mark.parametrize(("usable", "words"), [(True, "the GPU, in half"), (False, "cannot use")])
 def test_whether_pytorch_can_use_the_gpu(monkeypatch, usable, words):
     pretend_backends(monkeypatch, 1, ["cuda:0", "numpy"])
     pretend_installed(monkeypatch, "torch", "transformers")
-    monkeypatch.setattr(doctor.network, "torch_runs_on", lambda device: usable)
+    monkeypatch.setattr(doctor.runtime, "torch_runs_on", lambda device: usable)
     monkeypatch.setattr(doctor.weights, "downloaded", lambda *_: None)
     assert words in report()[1]["device"]

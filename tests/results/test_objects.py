@@ -66,7 +66,7 @@ def test_an_objects_mask_leaves_out_what_reaches_into_its_box():
     np.testing.assert_array_equal(result.object_mask(1), core & (X < 200))
 
 
-@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"semantic"}))
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"semantic", "precise"}))
 def test_findings_do_not_depend_on_the_maps_type_or_the_batch(method):
     images, options = [photo(i, 90, 70) for i in range(3)], (METHODS[method], get_backend())
     alone = [execute(Images([i]), *options, Want("float32", True)).findings[0] for i in images]

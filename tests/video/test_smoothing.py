@@ -71,7 +71,7 @@ def test_smoothing_keeps_a_half_transparent_pixels_score(tmp_path):
     assert calm.confidence == raw.confidence
 
 
-@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"semantic"}))
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"semantic", "precise"}))
 def test_smoothing_makes_no_methods_boxes_jumpier(tmp_path, method):
     photo = np.asarray(Image.fromarray(data.astronaut()).resize((96, 96)))
     path = lossless(tmp_path, noisy(np.array([photo] * 8), 3))

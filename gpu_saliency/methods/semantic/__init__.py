@@ -1,4 +1,4 @@
-"""The `semantic` method, and the code that downloads, loads and runs its pretrained network."""
+"""The `semantic` method."""
 
 from gpu_saliency.methods.semantic.method import Semantic
 

@@ -8,11 +8,10 @@ from torch.nn import functional
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.core.arrays import Array
-from gpu_saliency.methods.semantic.extra import require_package
+from gpu_saliency.methods.networks.extra import require_package
+from gpu_saliency.methods.networks.pretrained import PretrainedModel
 from gpu_saliency.methods.semantic.network import PatchFeatures
-from gpu_saliency.methods.semantic.pretrained import PretrainedModel
 
-_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _MIDDLE_DEPTH = 0.75  # The "middle" tokens are read after this fraction of the blocks.
 _ATTENTION_NAME = "gpu_saliency_class_row"
 
@@ -22,17 +21,16 @@ class Dinov2(PretrainedModel):
         require_package("transformers").AttentionInterface.register(_ATTENTION_NAME, _attention)
         super().__init__(folder, device, precision, attn_implementation=_ATTENTION_NAME)
         self.patch_side: int = self.model.config.patch_size
-        self._mean, self._std = (
-            torch.tensor([255 * v for v in values], dtype=torch.float32, device=self.device)
-            for values in (_IMAGENET_MEAN, _IMAGENET_STD)
-        )
 
     def extract_features(self, backend: Backend, squares: Array) -> PatchFeatures:
-        return PatchFeatures(*self.run(backend, squares))
+        with self.running(backend):
+            fields = zip(*map(self.forward, self.passes(squares)), strict=True)
+            joined = (parts[0] if len(parts) == 1 else torch.cat(parts) for parts in fields)
+            return PatchFeatures(*map(backend.adopt, joined))
 
     def forward(self, images: Any) -> PatchFeatures:
         """Take (N, side, side, 3) uint8 images, and return their features as tensors."""
-        pixels = ((images - self._mean) / self._std).to(self.precision).permute(0, 3, 1, 2)
+        pixels = self.normalized(images)
         outputs = self.model(pixels, output_hidden_states=True, output_attentions=True)
         # The class token and any registers come before the patches.
         patches = slice(-((images.shape[1] // self.patch_side) ** 2), None)

@@ -1,8 +1,8 @@
 """Manifold ranking on a vision transformer's features, fitted to the image's edges."""
 
 import math
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from gpu_saliency.backends.tables import Batch
 from gpu_saliency.core.arrays import Array
 from gpu_saliency.methods.base import Estimate, Spec, within
 from gpu_saliency.methods.ensemble import appearance
+from gpu_saliency.methods.networks import runtime, weights
+from gpu_saliency.methods.regions import SuperpixelRegions
 from gpu_saliency.methods.scene import MAX_SUPERPIXELS, Scene, SuperpixelMethod
-from gpu_saliency.methods.semantic import network, weights
+from gpu_saliency.methods.semantic import network
 from gpu_saliency.methods.semantic.patches import STAGES, PatchRater, Ratings, logistic
 
 # Limits the memory of one pass on a GPU, in pairs of patches. That is 128 images by default.
@@ -29,7 +31,7 @@ OUTLINE_THRESHOLD, OUTLINE_SLOPE = 0.62, 32.0
 
 @dataclass(frozen=True, kw_only=True)
 class Semantic(SuperpixelMethod):
-    """The most accurate method: manifold ranking on the patch features of DINOv2.
+    """Manifold ranking on the patch features of DINOv2, a network that learnt without labels.
 
     It needs the `semantic` extra, and downloads 88 MB once. See docs/semantic.md.
 
@@ -56,7 +58,7 @@ class Semantic(SuperpixelMethod):
     revision = 3
     has_network = True
 
-    model: str = weights.DEFAULT_MODEL
+    model: str = weights.DINOV2.default_model
     patches: int = within(400, 16, 1600)
     smoothing: float = within(12.0, 0, 100)
     plain_background: bool = True
@@ -66,21 +68,17 @@ class Semantic(SuperpixelMethod):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        wanted = f'model must be a hub name, as "owner/name", or a folder, not {self.model!r}.'
-        if not isinstance(self.model, str | os.PathLike):
-            raise TypeError(wanted)
-        object.__setattr__(self, "model", os.fspath(self.model))
-        if not weights.is_model_name(self.model):
-            raise ValueError(wanted)
+        object.__setattr__(self, "model", weights.checked_model("model", self.model))
 
     def spec(self) -> Spec:
         return super().spec()._replace(weights=weights.identify(self.model, weights.DINOV2))
 
     def prepare(self) -> None:
-        network.prepare(self.model)
+        runtime.prepare(self.model, weights.DINOV2)
 
     def estimate(self, backend: Backend, batch: Batch) -> Estimate:
         estimate = super().estimate(backend, batch)
+        estimate = replace(estimate, attention=_attention_in_pixels(estimate))
         return estimate.with_plain_background() if self.plain_background else estimate
 
     def rate(self, scene: Scene) -> Array:
@@ -114,6 +112,17 @@ class Semantic(SuperpixelMethod):
         smoothed = scene.stretch(scene.smooth(voted, self.smoothing, features))
         scene.stages.update({"voted": voted, "smoothed": smoothed})
         return logistic(scene.backend, OUTLINE_SLOPE * (smoothed - OUTLINE_THRESHOLD))
+
+
+def _attention_in_pixels(estimate: Estimate) -> Array | None:
+    """Return each superpixel's centre, and its share of the class token's attention."""
+    if "attention" not in estimate.stages:  # A subclass has a `rate` of its own.
+        return None
+    regions = cast(SuperpixelRegions, estimate.regions)
+    xp, windows = regions.backend.xp, regions.windows().astype(np.float32)[:, :, None]
+    centres = windows[:, :2] + windows[:, 2:] * regions.superpixels.positions
+    shares = xp.exp(estimate.stages["attention"]) * regions.superpixels.areas
+    return xp.concatenate([centres, shares], axis=1)
 
 
 def _sample_at_centres(scene: Scene, patches: Array) -> Array:

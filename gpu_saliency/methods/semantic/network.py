@@ -1,19 +1,11 @@
-"""The interface of the method's network, and a process-wide cache of loaded networks.
+"""The interface of the method's network. Importing this module does not import PyTorch."""
 
-Importing this module does not import PyTorch.
-"""
-
-import os
-import sys
-from importlib.util import find_spec
 from typing import NamedTuple, Protocol
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.core.arrays import Array
-from gpu_saliency.core.cores import cpu_threads
-from gpu_saliency.core.threads import process_lock
-from gpu_saliency.methods.semantic.extra import require_package
-from gpu_saliency.methods.semantic.weights import DINOV2, Weights, fetch
+from gpu_saliency.methods.networks import runtime
+from gpu_saliency.methods.networks.weights import DINOV2
 
 
 class PatchFeatures(NamedTuple):
@@ -37,42 +29,9 @@ class Network(Protocol):
         """Take (N, side, side, 3) uint8 images. Input and output are the backend's arrays."""
 
 
-_loaded: dict[tuple[str, int | None], Network] = {}
-_forks: list[bool] = []  # For each fork that led to this process, whether PyTorch was loaded.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _forks.append("torch" in sys.modules))
-
-
-def torch_threads() -> int:
-    """OpenMP's threads do not survive a fork, and PyTorch would wait for them for ever."""
-    return 1 if any(_forks) else cpu_threads()
-
-
-def prepare(model: str) -> Weights:
-    """Download a model if need be, after checking that the packages to run it are installed."""
-    for package in ("torch", "transformers"):
-        if find_spec(package) is None:  # Importing them to find out would take seconds.
-            require_package(package)  # This raises the error that names the extra.
-    return fetch(model, DINOV2)
-
-
 def load_network(model: str, device: int | None) -> Network:
-    """Return a model on a GPU, or on the CPU for None. A process loads each pair only once."""
-    with process_lock("loading a network"):
-        weights = prepare(model)
-        if (weights.identity, device) not in _loaded:
-            from gpu_saliency.methods.semantic.dinov2 import Dinov2
+    """Return a model on a GPU, or on the CPU for None."""
+    weights = runtime.prepare(model, DINOV2)
+    from gpu_saliency.methods.semantic.dinov2 import Dinov2
 
-            _loaded[weights.identity, device] = Dinov2(weights.folder, device)
-        return _loaded[weights.identity, device]
-
-
-def torch_runs_on(device: int) -> bool:
-    """Try a kernel on a GPU. `is_available` is true even for a build with no code for that GPU."""
-    torch = require_package("torch")
-    try:
-        return torch.cuda.is_available() and bool(torch.ones(1, device=f"cuda:{device}").sum())
-    except torch.OutOfMemoryError:
-        return True  # The GPU is only full, which the call that needs its memory will report.
-    except (AssertionError, RuntimeError):  # A build without CUDA raises AssertionError.
-        return False
+    return runtime.load_once(weights, Dinov2, device)

@@ -30,7 +30,7 @@ def test_the_timings_run_on_a_cpu_and_a_gpu(simulate, tmp_path, monkeypatch):
     simulate(checked=False)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     monkeypatch.setattr("torch.set_num_threads", lambda threads: None)
-    monkeypatch.setattr("gpu_saliency.methods.semantic.network._loaded", {})
+    monkeypatch.setattr("gpu_saliency.methods.networks.runtime._loaded", {})
     sizes = {"SMALL": (24, 18), "HD": (32, 18), "GPU_BATCHES": [((24, 18), 1)], "NETWORK_BATCH": 5}
     for name, size in sizes.items():
         monkeypatch.setattr(benchmark, name, size)

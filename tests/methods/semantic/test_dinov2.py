@@ -14,6 +14,7 @@ import gpu_saliency as gs
 from benchmarks.semantic import save_random_model
 from gpu_saliency.backends import get_backend, gpu_count
 from gpu_saliency.core.arrays import to_host
+from gpu_saliency.methods.networks import runtime
 from gpu_saliency.methods.semantic import network
 from tests.scenes import photo
 
@@ -30,7 +31,7 @@ def torch():
 
 @pytest.fixture
 def method(tmp_path, monkeypatch):
-    monkeypatch.setattr(network, "_loaded", {})
+    monkeypatch.setattr(runtime, "_loaded", {})
     return gs.Semantic(model=save_random_model(tmp_path, **TINY), patches=25, superpixels=60)
 
 
@@ -139,7 +140,7 @@ def test_a_gpu_that_pytorch_cannot_use_warns_and_gives_the_cpus_map(
         return real(*shape, device=device, **options)
 
     simulate(checked=False)
-    monkeypatch.setattr(network, "_loaded", {})
+    monkeypatch.setattr(runtime, "_loaded", {})
     monkeypatch.setattr(torch, "ones", without_kernels)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: sees_the_gpu)
     with pytest.warns(RuntimeWarning, match="runs on the CPU"):
@@ -148,7 +149,7 @@ def test_a_gpu_that_pytorch_cannot_use_warns_and_gives_the_cpus_map(
 
 
 def test_threads_share_one_load_and_an_image_has_the_same_bits_in_any_batch(method, monkeypatch):
-    from gpu_saliency.methods.semantic import pretrained
+    from gpu_saliency.methods.networks import pretrained
 
     reads, load = [], pretrained._load
     monkeypatch.setattr(pretrained, "_load", lambda *a, **k: reads.append(a) or load(*a, **k))
@@ -161,7 +162,7 @@ def test_threads_share_one_load_and_an_image_has_the_same_bits_in_any_batch(meth
 
 def test_a_callers_pytorch_settings_change_nothing_and_stay(torch, method, monkeypatch):
     expected = gs.saliency(IMAGES[0], method, backend="numpy")
-    monkeypatch.setattr(network, "_loaded", {})
+    monkeypatch.setattr(runtime, "_loaded", {})
     monkeypatch.setenv("GPU_SALIENCY_THREADS", "1")
     threads, seed = torch.get_num_threads(), torch.get_rng_state()
     with torch.autocast("cpu", torch.float16), torch.device("meta"):
@@ -199,7 +200,7 @@ def test_a_pool_that_is_forked_after_pytorch_has_used_threads(
     torch.ones(1 << 20).exp()  # This is large enough to start the threads.
     expected = map_in_a_child(method)
     if not is_loaded:
-        network._loaded.clear()
+        runtime._loaded.clear()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         found = pool.apply_async(map_in_a_child, [method]).get(60)
     np.testing.assert_allclose(found, expected, atol=0.02)

@@ -7,7 +7,7 @@ import pytest
 from skimage import data
 
 import gpu_saliency as gs
-from gpu_saliency.methods.semantic import weights
+from gpu_saliency.methods.networks import weights
 from tests.methods.test_scenes import missed_squares
 from tests.scenes import awkward_images, letterboxed, noise, photo
 
@@ -16,7 +16,9 @@ pytestmark = pytest.mark.pytorch
 
 @pytest.fixture(autouse=True)
 def _model():
-    if not (os.environ.get("CI") or weights.downloaded(weights.DEFAULT_MODEL, weights.DINOV2)):
+    if not (
+        os.environ.get("CI") or weights.downloaded(weights.DINOV2.default_model, weights.DINOV2)
+    ):
         pytest.skip("needs the model, which any call of semantic downloads")
 
 

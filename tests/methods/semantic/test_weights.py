@@ -12,8 +12,9 @@ import pytest
 
 import gpu_saliency as gs
 from gpu_saliency.core.extras import MissingExtraError
-from gpu_saliency.methods.semantic import network, weights
-from gpu_saliency.methods.semantic.network import load_network, prepare
+from gpu_saliency.methods.networks import runtime, weights
+from gpu_saliency.methods.networks.runtime import prepare
+from gpu_saliency.methods.semantic.network import load_network
 
 COMMIT = "ab" * 20
 FILES = {"config.json": b'{"model_type": "dinov2"}', "model.safetensors": b"tensors" * 1000}
@@ -70,7 +71,7 @@ def test_what_is_no_name_and_no_folder_is_refused_at_once(model):
 def test_a_missing_package_names_the_extra_before_any_download(monkeypatch, missing):
     monkeypatch.setitem(sys.modules, missing, None)
     monkeypatch.setattr(weights, "_download", pytest.fail)
-    monkeypatch.setattr(network, "prepare", prepare)  # in place of the stand-in's
+    monkeypatch.setattr(runtime, "prepare", prepare)  # in place of the stand-in's
     for call in (gs.Semantic(model="a/b").prepare, lambda: load_network("a/b", None)):
         with pytest.raises(MissingExtraError, match=r"pip install ..\[semantic"):
             call()
@@ -133,7 +134,7 @@ def test_a_download_happens_once_and_then_needs_no_connection(tmp_path):
     assert shown.count("Downloading our/model") == 2  # One for each revision.
     assert [path.rpartition("/")[2] for verb, path in hub.requests if verb == "GET"] == list(FILES)
 
-    (cached, offline), shown = prepare("our/model", weights.DEFAULT_MODEL)
+    (cached, offline), shown = prepare("our/model", weights.DINOV2.default_model)
     assert cached == first
-    assert f"hf download {weights.DEFAULT_MODEL}" in offline
+    assert f"hf download {weights.DINOV2.default_model}" in offline
     assert "Retrying" not in shown

@@ -6,18 +6,19 @@ A `model` is a local folder, or "owner/name" or "owner/name@revision" on the Hug
 import functools
 import hashlib
 import json
+import os
 import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from gpu_saliency.core.errors import ModelError
-from gpu_saliency.methods.semantic.extra import require_package
+from gpu_saliency.methods.networks.extra import require_package
 
-DEFAULT_MODEL = "facebook/dinov2-with-registers-small"
 _PINNED_COMMITS = {
-    DEFAULT_MODEL: "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
+    "facebook/dinov2-with-registers-small": "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "facebook/sam2.1-hiera-tiny": "de431c4043854a71d8101e17995dfe596bf101a5",
 }
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w./-]*))?")
 _CONFIG, _TENSORS = "config.json", "model.safetensors"
@@ -31,7 +32,10 @@ class Architecture(NamedTuple):
     default_model: str
 
 
-DINOV2 = Architecture("DINOv2", ("dinov2", "dinov2_with_registers"), DEFAULT_MODEL)
+DINOV2 = Architecture(
+    "DINOv2", ("dinov2", "dinov2_with_registers"), "facebook/dinov2-with-registers-small"
+)
+SAM2 = Architecture("SAM 2", ("sam2", "sam2_video"), "facebook/sam2.1-hiera-tiny")
 
 
 class Weights(NamedTuple):
@@ -39,8 +43,14 @@ class Weights(NamedTuple):
     identity: str  # "owner/name@commit", or a folder's "sha256:...". Manifests record it.
 
 
-def is_model_name(model: str) -> bool:
-    return bool(model and Path(model).is_dir()) or _HUB_NAME.fullmatch(model) is not None
+def checked_model(parameter: str, model: object) -> str:
+    wanted = f'{parameter} must be a hub name, as "owner/name", or a folder, not {model!r}.'
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(wanted)
+    name = os.fsdecode(model)
+    if not ((name and Path(name).is_dir()) or _HUB_NAME.fullmatch(name)):
+        raise ValueError(wanted)
+    return name
 
 
 def identify(model: str, architecture: Architecture) -> str:
@@ -98,7 +108,8 @@ def _download(model: str, architecture: Architecture) -> Weights:
             f"({type(error).__name__}: {cause}). Check its name and the connection. Or run "
             f"`hf download {name} {_CONFIG} {_TENSORS} --revision {revision} --local-dir FOLDER` "
             "on a machine that is online, copy the folder here, and give it as the method's "
-            "`model` parameter, or with --set model=FOLDER."
+            "`model` parameter, or with --set model=FOLDER. For `precise`, the DINOv2 is "
+            "`semantic_model`."
         ) from error
     return Weights(config.parent, f"{name}@{config.parent.name}")
 

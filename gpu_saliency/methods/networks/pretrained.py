@@ -1,31 +1,33 @@
 """Loads a transformers model and runs it beside a backend. Importing this imports PyTorch.
 
-Nothing here is specific to one architecture: a network is a subclass with a `forward` method.
+Nothing here is specific to one architecture: a network is a small subclass.
 """
 
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.core.arrays import Array, to_host
 from gpu_saliency.core.errors import ModelError
 from gpu_saliency.core.threads import process_lock
-from gpu_saliency.methods.semantic import network
-from gpu_saliency.methods.semantic.extra import require_package
+from gpu_saliency.methods.networks import runtime
+from gpu_saliency.methods.networks.extra import require_package
+
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-class PretrainedModel(ABC):
+class PretrainedModel:
     """A model from a folder, on the GPU with index `device`, or on the CPU if that is None.
 
     `precision` is a torch dtype, by default the device's fastest. `options` go to transformers.
     """
+
+    model_class = "AutoModel"  # its name in transformers
 
     def __init__(
         self, folder: Path, device: int | None, precision: Any = None, **options: Any
@@ -33,40 +35,43 @@ class PretrainedModel(ABC):
         self.device = _torch_device(device)
         self.precision = precision or _fastest_precision(self.device)
         # The caller may have set another default device.
-        with torch.device("cpu"), _limit_threads(network.torch_threads()):
-            self.model = _load(folder, dtype=self.precision, **options).to(self.device)
+        with torch.device("cpu"), _limit_threads(runtime.torch_threads()):
+            model = _load(self.model_class, folder, dtype=self.precision, **options)
+            self.model = model.to(self.device)
+        self._mean, self._std = (
+            torch.tensor([255 * v for v in values], dtype=torch.float32, device=self.device)
+            for values in (_IMAGENET_MEAN, _IMAGENET_STD)
+        )
 
-    @abstractmethod
-    def forward(self, images: Any) -> Sequence[Any]:
-        """Map a tensor of N images on `device` to float32 tensors with N rows each."""
-
-    def run(self, backend: Backend, images: Array) -> list[Array]:
-        """Call `forward` with a backend's array, and return its outputs as that backend's arrays.
-
-        On a GPU this only queues the work on the backend's stream, and copies nothing.
-        """
+    @contextmanager
+    def running(self, backend: Backend) -> Iterator[None]:
+        """Set PyTorch up for this model. On a GPU, its work is queued on the backend's stream."""
         # Autocast is turned off so that a caller's setting cannot change the results.
         with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
             if self.device.type == "cpu":
-                return self._run_on_cpu(backend, images)
-            return self._run_on_gpu(backend, images)
+                # One forward pass already uses every core, so passes run one after another.
+                with process_lock("a network on the CPU"), _limit_threads(runtime.torch_threads()):
+                    yield
+                return
+            # PyTorch works on CuPy's stream, so neither can reuse memory that the other reads.
+            with torch.cuda.device(self.device), torch.cuda.stream(self._torch_stream(backend)):
+                try:
+                    yield
+                except torch.OutOfMemoryError as error:
+                    # The engine retries with fewer images. Give PyTorch what CuPy caches.
+                    backend.xp.get_default_memory_pool().free_all_blocks()
+                    raise MemoryError(str(error).partition(".")[0]) from None
 
-    def _run_on_cpu(self, backend: Backend, images: Array) -> list[Array]:
-        # One image at a time fits the processor's cache, and gets the same bits in any batch.
-        # One forward pass already uses every core, so passes run one after another.
-        with process_lock("a network on the CPU"), _limit_threads(network.torch_threads()):
-            outputs = [self.forward(image[None]) for image in torch.from_numpy(to_host(images))]
-        return [backend.adopt(np.concatenate(rows)) for rows in zip(*outputs, strict=True)]
+    def passes(self, images: Array) -> Sequence[Any]:
+        """View a backend's images as tensors on `device`, one for each forward pass."""
+        if self.device.type == "cpu":
+            # One image at a time fits the processor's cache, and gets the same bits in any batch.
+            return torch.from_numpy(to_host(images)).split(1)
+        return [torch.from_dlpack(images)]
 
-    def _run_on_gpu(self, backend: Backend, images: Array) -> list[Array]:
-        # PyTorch works on CuPy's stream, so neither can reuse memory that the other still reads.
-        with torch.cuda.device(self.device), torch.cuda.stream(self._torch_stream(backend)):
-            try:
-                return [backend.adopt(output) for output in self.forward(torch.from_dlpack(images))]
-            except torch.OutOfMemoryError as error:
-                # The engine retries with fewer images. Give PyTorch the memory that CuPy caches.
-                backend.xp.get_default_memory_pool().free_all_blocks()
-                raise MemoryError(str(error).partition(".")[0]) from None
+    def normalized(self, images: Any) -> Any:
+        """Turn (N, H, W, 3) uint8 into the (N, 3, H, W) that models trained on ImageNet take."""
+        return ((images - self._mean) / self._std).to(self.precision).permute(0, 3, 1, 2)
 
     def _torch_stream(self, backend: Backend) -> Any:
         handle = backend.xp.cuda.get_current_stream().ptr
@@ -75,13 +80,13 @@ class PretrainedModel(ABC):
         return torch.cuda.ExternalStream(handle, self.device)
 
 
-def _load(folder: Path, **options: Any) -> Any:
+def _load(model_class: str, folder: Path, **options: Any) -> Any:
     transformers = require_package("transformers")
     logging = transformers.utils.logging
     shows_progress = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()  # Loading is quick, and every worker would draw its own bar.
     try:
-        model, report = transformers.AutoModel.from_pretrained(
+        model, report = getattr(transformers, model_class).from_pretrained(
             folder,
             use_safetensors=True,
             trust_remote_code=False,
@@ -107,7 +112,7 @@ def _load(folder: Path, **options: Any) -> Any:
 
 def _torch_device(device: int | None) -> Any:
     if device is not None:
-        if network.torch_runs_on(device):
+        if runtime.torch_runs_on(device):
             return torch.device("cuda", device)
         warnings.warn(
             f"PyTorch {torch.__version__} cannot use the GPU, so the network runs on the CPU, far "

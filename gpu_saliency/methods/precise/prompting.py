@@ -1,0 +1,188 @@
+"""What the segmentation model is asked about an image, and what is made of its answers.
+
+Each procedure is a generator that yields a list of prompts, is sent their answers, and returns its
+result. `run_together` steps those of many images at once, so that a GPU gets prompts in batches.
+"""
+
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from scipy import ndimage
+
+from gpu_saliency.backends.contract import Backend
+from gpu_saliency.backends.objects import MOST_COMPONENTS
+from gpu_saliency.core.hints import Hints, Point
+from gpu_saliency.core.instances import Mask
+from gpu_saliency.methods.precise import grids
+from gpu_saliency.methods.precise.grids import area
+from gpu_saliency.methods.precise.network import Answer, Embedding, Grid, Prompt, Segmenter
+
+T = TypeVar("T")
+Asking = Generator[list[Prompt], list[list[Answer]], T]
+
+CERTAIN = 10.0  # Logits are clipped to this, so that no answer outvotes the others.
+LEAST_SHARE = 0.02  # A region with less of the subject's area than this is not asked about.
+OUTLINE_POINTS = 4
+# Answers are averaged. The weight of one falls by a factor of e as its IoU falls by this.
+IOU_TEMPERATURE = 0.03
+COARSE_WEIGHT = 0.7  # The coarse map adds or takes this much of a logit, which settles close calls.
+LEAST_PEAK = 2.0  # An island or a hole whose logits are all nearer to 0 is removed.
+MOST_CLICKS = 12
+SLIVER_DEPTH = 1.5  # Cells that are no deeper than this in a region are only an outline's error.
+MOST_AMBIGUOUS_POINTS = 2  # Without a box, so few points may mean a part or a whole.
+LEAST_REMAINDER = 0.1  # of the subject, after a background point has removed something
+
+
+class Subject(NamedTuple):
+    logits: Grid
+    things: list[Grid]  # the logits of each separate thing that was recognised in it
+
+
+def find_subject(coarse: Grid) -> Asking[Subject]:
+    """Outline what a coarse map in [0, 1] marks, and tell the things in it apart."""
+    marked = coarse > 0.5
+    outline = yield from _outline(marked)
+    outline += COARSE_WEIGHT * (2 * coarse - 1)
+    things = yield from _find_things(marked | (outline > 0))
+    logits = np.maximum.reduce([outline, *things])
+    return Subject(grids.without_weak_islands(logits, LEAST_PEAK), things)
+
+
+def follow_hints(hints: Hints) -> Asking[list[Answer]]:
+    """Return an answer for each box, or one for the points if there is no box."""
+    boxes, on, off = hints
+    ambiguous = not boxes and len(on + off) <= MOST_AMBIGUOUS_POINTS
+    answers = yield [Prompt(box, on, off, ambiguous) for box in boxes or [None]]
+    return [_cleaned(_whole_object(choices, on, off)) for choices in answers]
+
+
+def remove_from(subject: Subject, points: Sequence[Point]) -> Asking[Subject]:
+    """Remove what a click on each point would select."""
+    answers = yield [Prompt(points=[point], ambiguous=True) for point in points]
+    logits = subject.logits
+    for point, choices in zip(points, answers, strict=True):
+        # An answer that holds the whole subject would leave nothing, so it cannot be meant.
+        parts = [one for one in choices if _spares(one.logits > 0, subject.logits > 0)]
+        smallest = min(choices, key=lambda answer: area(answer.logits > 0))
+        removed = _whole_object(parts or [smallest], [point], []).logits
+        logits = np.minimum(logits, -removed)
+    return Subject(grids.without_weak_islands(logits, LEAST_PEAK), subject.things)
+
+
+def owners(subject: Subject) -> list[Grid]:
+    """Return a grid for each object. A point belongs to the object whose grid is highest there.
+
+    A connected component in which no thing was recognised is an object too. Every other cell that
+    no thing claims goes to the nearest object.
+    """
+    mask = subject.logits > 0
+    claims = [np.maximum(thing, 0) * mask for thing in subject.things]
+    claims = [claim for claim in claims if area(claim > 0) > LEAST_SHARE * area(mask)]
+    claimed = np.add.reduce([np.zeros_like(subject.logits), *claims]) > 0
+    for component in grids.components(mask, LEAST_SHARE)[:MOST_COMPONENTS]:
+        if not (claimed & component).any():
+            claims.append(component.astype(np.float32))
+    if len(claims) < 2:
+        return claims
+    is_free = np.max(claims, axis=0) == 0
+    nearest = ndimage.distance_transform_edt(is_free, return_distances=False, return_indices=True)
+    nearest_owner = np.argmax(claims, axis=0)[tuple(nearest)]
+    return [claim + np.float32(0.5) * (nearest_owner == k) for k, claim in enumerate(claims)]
+
+
+def run_together(
+    segmenter: Segmenter, backend: Backend, procedures: Sequence[tuple[Embedding, Asking[T]]]
+) -> list[T]:
+    """Run each image's procedure to its end, and return their results."""
+    results: dict[int, T] = {}
+    replies: dict[int, list[list[Answer]] | None] = dict.fromkeys(range(len(procedures)))
+    while replies:
+        asked: dict[int, list[Prompt]] = {}
+        for image, reply in replies.items():
+            try:
+                procedure = procedures[image][1]
+                asked[image] = next(procedure) if reply is None else procedure.send(reply)
+            except StopIteration as end:
+                results[image] = end.value
+        # Padding would change a prompt's answers, so only prompts of one shape share a batch.
+        by_shape = defaultdict(list)
+        for image, prompts in asked.items():
+            for at, prompt in enumerate(prompts):
+                by_shape[len(prompt.labelled_points()), prompt.ambiguous].append((image, at))
+        answers: dict[tuple[int, int], list[Answer]] = {}
+        for places in by_shape.values():
+            questions = [(procedures[image][0], asked[image][at]) for image, at in places]
+            answers.update(zip(places, segmenter.decode(backend, questions), strict=True))
+        replies = {i: [answers[i, at] for at in range(len(asked[i]))] for i in asked}
+    return [results[image] for image in range(len(procedures))]
+
+
+def _outline(marked: Mask) -> Asking[Grid]:
+    """Ask about each connected component in two ways, and average the answers that fit it best."""
+    parts, prompts = grids.components(marked, LEAST_SHARE)[:MOST_COMPONENTS], []
+    for part in parts:
+        box, points = grids.bounding_box(part), grids.spread_points(part, OUTLINE_POINTS)
+        prompts += [Prompt(box, ambiguous=True), Prompt(box, points)]
+    answers = yield prompts
+    outline = np.full(marked.shape, -CERTAIN, np.float32)
+    for part, from_box, from_points in zip(parts, answers[::2], answers[1::2], strict=True):
+        logits = np.clip([answer.logits for answer in from_box + from_points], -CERTAIN, CERTAIN)
+        overlaps = np.array([grids.iou(one > 0, part) for one in logits], np.float32)
+        weights = np.exp((overlaps - overlaps.max()) / IOU_TEMPERATURE)
+        outline = np.maximum(outline, np.average(logits, 0, weights))
+    return outline
+
+
+def _find_things(subject: Mask) -> Asking[list[Grid]]:
+    """Click on the deepest cell that is not yet explained, until the subject is covered.
+
+    A click's thing is the answer with the most cells on the subject, less those off it.
+    """
+    things: list[Grid] = []
+    unexplained, least_area = subject.copy(), LEAST_SHARE * area(subject)
+    for _ in range(MOST_CLICKS):
+        depth = grids.depths(unexplained)
+        if area(depth > SLIVER_DEPTH) <= least_area:
+            break
+        point = grids.peak(depth)
+        [choices] = yield [Prompt(points=[point], ambiguous=True)]
+        gains = [2 * area((one > 0) & subject) - area(one > 0) for one, _ in choices]
+        thing = choices[int(np.argmax(gains))].logits
+        # The click's surroundings count as explained, so that a poor answer is not asked for again.
+        unexplained &= (thing <= 0) & (grids.distances_from(point, len(subject)) > depth.max())
+        if max(gains) > 0:
+            things = _with_thing(things, thing, subject)
+    return [thing for thing in things if area((thing > 0) & subject) > least_area]
+
+
+def _with_thing(things: list[Grid], new: Grid, subject: Mask) -> list[Grid]:
+    """Add a thing. One that lies mostly in another is a part of it, and the two are joined."""
+    mask, separate = (new > 0) & subject, []
+    for old in things:
+        other = (old > 0) & subject
+        if 2 * area(mask & other) > min(area(mask), area(other)):
+            new = np.maximum(new, old)
+        else:
+            separate.append(old)
+    return [*separate, new]
+
+
+def _whole_object(choices: list[Answer], on: Sequence[Point], off: Sequence[Point]) -> Answer:
+    """Of the answers that obey the most points, take the one with the most expected true area."""
+
+    def merit(answer: Answer) -> tuple[int, float]:
+        mask = answer.logits > 0
+        hits = [sum(mask[int(y), int(x)] for x, y in points) for points in (on, off)]
+        return int(hits[0] - hits[1]), answer.score * area(mask)
+
+    return max(choices, key=merit)
+
+
+def _spares(removed: Mask, subject: Mask) -> bool:
+    return area(subject & ~removed) >= LEAST_REMAINDER * area(subject)
+
+
+def _cleaned(answer: Answer) -> Answer:
+    return Answer(grids.without_weak_islands(answer.logits, LEAST_PEAK), answer.score)

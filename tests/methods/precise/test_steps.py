@@ -1,0 +1,168 @@
+"""The steps of `precise`, around a stand-in for SAM that grows regions of one colour."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from scipy import ndimage
+
+import gpu_saliency as gs
+from gpu_saliency.backends import get_backend
+from gpu_saliency.core import instances
+from gpu_saliency.core.hints import Hints
+from gpu_saliency.methods.precise import grids, network, painting, prompting
+from gpu_saliency.methods.precise.grids import iou
+from gpu_saliency.results.result import results_of
+from tests.network import StandInSegmenter
+
+RED, BLUE, GREEN = (30, 30, 80, 100), (80, 40, 115, 100), (130, 20, 155, 45)
+SMALL = gs.Precise(size=256)
+
+
+def marked(*boxes):
+    mask = np.zeros((128, 176), bool)
+    for x0, y0, x1, y1 in boxes:
+        mask[y0:y1, x0:x1] = True
+    return mask
+
+
+def blocks():
+    """Two blocks that touch, and one that stands apart."""
+    image = np.full((128, 176, 3), 200, np.uint8)
+    for box, color in ((RED, (220, 0, 0)), (BLUE, (0, 0, 220)), (GREEN, (0, 130, 0))):
+        image[marked(box)] = color
+    return image
+
+
+@pytest.fixture
+def segmenter(monkeypatch):
+    shared = StandInSegmenter()
+    monkeypatch.setattr(network, "load_segmenter", lambda *arguments: shared)
+    return shared
+
+
+def test_things_that_touch_are_separate_objects_that_make_up_the_mask(backend):
+    result = gs.detect(blocks(), SMALL, backend=backend)
+    masks = [result.object_mask(index) for index in range(len(result.objects))]
+    overlaps = [iou(mask, marked(box)) for mask, box in zip(masks, (RED, BLUE, GREEN), strict=True)]
+    assert min(overlaps) > 0.9
+    assert np.array_equal(np.sum(masks, axis=0), result.mask())
+    assert [found.area for found in result.objects] == [mask.sum() for mask in masks]
+    assert np.array_equal(result.select(1).mask(), masks[1])
+
+
+def test_more_objects_than_clicks_all_stay():
+    image = np.full((200, 250, 3), 240, np.uint8)
+    for y in range(20, 180, 45):
+        for x in range(20, 230, 45):
+            image[y : y + 25, x : x + 25] = (180, 20, 20)
+    assert [found.area for found in gs.detect(image, SMALL).objects] == [625] * 20
+
+
+@pytest.mark.parametrize(
+    ("hints", "expected"),
+    [
+        ({"points": [(100, 70)]}, [BLUE]),
+        ({"points": [(100, 70), (140, 30)]}, [BLUE, GREEN]),
+        ({"box": (125, 15, 160, 50)}, [GREEN]),
+        ({"box": (30, 30, 60, 100)}, [(30, 30, 60, 100)]),
+        ({"box": (20, 20, 120, 110), "points": [(100, 70)]}, [BLUE]),
+        ({"background_points": [(50, 60)]}, [BLUE, GREEN]),
+        ({"points": [(100, 70)], "max_size": 88}, None),
+    ],
+)
+def test_hints_choose_the_subject(hints, expected):
+    mask = gs.detect(blocks(), SMALL, **hints).mask()
+    assert iou(mask, marked(*expected) if expected else marked(BLUE)[::2, ::2]) > 0.75
+
+
+def test_a_point_outside_the_image_is_refused():
+    with pytest.raises(ValueError, match=r"point \(176, 5\) lies outside the image"):
+        gs.detect(blocks(), SMALL, background_points=[(176, 5)])
+
+
+def test_further_hints_run_no_encoder_but_a_changed_image_does(segmenter, monkeypatch):
+    image, hints = (
+        blocks(),
+        [{"points": [(50, 60)]}, {"box": RED}, {"background_points": [(50, 60)]}],
+    )
+    gs.detect(image, SMALL)
+    with monkeypatch.context() as patch:
+        patch.setattr(gs.Semantic, "estimate", None)
+        quick = [gs.detect(image.copy(), SMALL, **each).map for each in hints]
+    assert segmenter.encoded == [1]
+    for each, remembered in zip(hints, quick, strict=True):
+        image[0, 0] -= 9
+        assert np.abs(gs.detect(image, SMALL, **each).map - remembered).mean() < 1e-3
+    assert segmenter.encoded == [1] * 4
+
+
+def test_a_batch_shares_passes_and_each_image_gets_what_it_gets_alone(segmenter, gpu):
+    kinds = [Hints(), Hints((BLUE, GREEN, RED)), Hints(background_points=((50, 60),))] * 2
+    sample = gs.detect(blocks()).sample
+    samples = [dataclasses.replace(sample, hints=hints) for hints in kinds]
+    together = results_of(samples, SMALL, gpu, "uint8")
+    assert segmenter.encoded == [2, 2, 2]
+    assert all(prompts % 2 == 0 for prompts in segmenter.decoded)
+    assert [one.box_index for one in together[1].instances] == [0, 1, 2]
+    for one, found in zip(samples[:3], together[3:], strict=True):
+        [alone] = results_of([one], SMALL, get_backend("numpy"))
+        assert iou(alone.mask(), found.mask()) > 0.99
+        assert len(alone.objects) == len(found.objects)
+
+
+def test_a_hinted_object_leaves_out_what_is_transparent():
+    image = np.dstack([blocks(), np.full((128, 176), 255, np.uint8)])
+    image[60:70, 40:50, 3] = 0
+    result = gs.detect(image, SMALL, box=RED)
+    assert not result.object_mask(0)[60:70, 40:50].any()
+    assert result.objects[0].area == result.mask().sum() > 3000
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [({"size": 500}, "multiple of 32"), ({"semantic_model": "no such"}, "semantic_model must")],
+)
+def test_bad_parameters_are_refused(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        gs.Precise(**parameters)
+
+
+def test_a_run_records_the_commits_of_both_networks():
+    assert [name.split("@")[1][:7] for name in gs.Precise().spec().weights.split()] == [
+        "de431c4",
+        "0d9846e",
+    ]
+
+
+def smooth_noise(seed, count):
+    noise = np.random.default_rng(seed).standard_normal((count, 24, 24), np.float32)
+    return 30 * ndimage.gaussian_filter(noise, (0, 2, 2)) - 3
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(1, 150), st.integers(1, 150))
+def test_painting_in_windows_equals_resizing_whole_grids(seed, width, height):
+    logits, *things = smooth_noise(seed, 4)
+    painted = np.zeros((height, width), np.float32)
+    painting.paint(logits, painted)
+    whole = np.asarray(Image.fromarray(logits).resize((width, height), Image.Resampling.BICUBIC))
+    if min(width, height) >= len(logits):
+        assert np.allclose(painted, np.clip(0.5 + whole / (2 * painting.RAMP), 0, 1), atol=0.02)
+    mask, covered = painted >= 0.5, np.zeros(painted.shape, int)
+    for patch in painting.divide(mask, prompting.owners(prompting.Subject(logits, things))):
+        covered[patch.window] += patch.mask
+    assert np.array_equal(covered, instances.marked(painted))
+
+
+@given(st.integers(0, 2**32 - 1))
+def test_weak_islands_go_as_in_hysteresis_thresholding(seed):
+    from skimage.filters import apply_hysteresis_threshold
+
+    [logits] = smooth_noise(seed, 1)
+    logits[0, 0], logits[-1, -1] = 5, -5
+    islands = apply_hysteresis_threshold(logits, 0, 2)
+    holes = apply_hysteresis_threshold(np.where(islands, -logits, abs(logits)), 0, 2)
+    assert np.array_equal(grids.without_weak_islands(logits, 2) > 0, ~holes)
