@@ -3,6 +3,8 @@
 import os
 import re
 import signal
+import sys
+import traceback
 from typing import Annotated, Any
 
 import typer
@@ -15,9 +17,14 @@ from gpu_saliency.cli.evaluate import evaluate
 from gpu_saliency.cli.export import export
 from gpu_saliency.cli.review import review
 from gpu_saliency.cli.run import run
-from gpu_saliency.cli.terminal import INTERRUPTED, printable
+from gpu_saliency.cli.terminal import INTERRUPTED, SOME_FAILED, printable, say
 from gpu_saliency.cli.video import video
 from gpu_saliency.io.urls import redact
+
+
+def _without_secrets(message: str) -> str:
+    """Redact each word of a message that another library has written."""
+    return printable(re.sub(r"[^\s'(]\S*[^\s').]", lambda word: redact(word[0]), message))
 
 
 class _Commands(TyperGroup):
@@ -27,8 +34,7 @@ class _Commands(TyperGroup):
         except Exception as error:
             # A usage error quotes the arguments. Its class moves between versions of Typer.
             if hasattr(error, "format_message") and hasattr(error, "message"):
-                words = re.sub(r"[^\s'(]\S*[^\s').]", lambda word: redact(word[0]), error.message)
-                error.message = printable(words)
+                error.message = _without_secrets(error.message)
             raise
 
 
@@ -75,3 +81,10 @@ def main() -> None:
         if ending.code == INTERRUPTED:
             os._exit(INTERRUPTED)  # Python would wait for threads that wait for a slow server.
         raise
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        say(f"Error: {type(error).__name__}: {_without_secrets(str(error))}")
+        say(f"It arose at {place.filename}:{place.lineno}. PYTHONDEVMODE=1 shows the traceback.")
+        sys.exit(SOME_FAILED)

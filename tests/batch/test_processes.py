@@ -1,5 +1,6 @@
 """Real worker processes, and the ways in which they and the command can end."""
 
+import json
 import os
 import pty
 import resource
@@ -293,3 +294,13 @@ def test_a_forked_child_does_not_hide_its_workers_death(photos, out):
     lines = "if os.fork(): os._exit(3)", "signal.pause()"
     status, said = finish(start_with_method(photos, out, *lines))
     assert (status, "ended with status 3" in said) == (1, True)
+
+
+def test_an_unforeseen_error_gives_its_place_and_no_traceback(run, photos, out):
+    run(make(photos, "1.jpg"), "-o", out)
+    (out / "manifest.jsonl").write_text(json.dumps(all_lines(out)[0] | {"mark": None}))
+    command = [sys.executable, "-m", "gpu_saliency", "run", photos, "-o", out]
+    environment = os.environ | {"PYTHONPATH": str(CHECKOUT), "PYTHONDEVMODE": ""}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (done.returncode, "AttributeError" in done.stderr) == (1, True)
+    assert ("fields.py:" in done.stderr, "Traceback" in done.stderr) == (True, False)

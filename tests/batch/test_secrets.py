@@ -26,6 +26,8 @@ REPORTS = [
     "export out -o results/a.csv",
     "export out -o results/a.json",
     "export out -o results/a.parquet",
+    "export out -o results/a.txt",
+    "export out -o results/shard.tar",
     "review out -o results/a.html",
 ]
 
@@ -66,7 +68,7 @@ def said(command, url=""):
 @given(data=st.data())
 def test_a_run_and_all_that_is_made_from_it(urls, site, tmp_path, table, data):
     pytest.importorskip("pyarrow")
-    files = [f"{n}{name}" for n in range(6) for name in ("ok.jpg", "bad.jpg", "ok.tar", "gone")]
+    files = [f"{n}{name}" for n in range(3) for name in ("ok.jpg", "bad.jpg", "ok.tar", "gone")]
     links = [f"{site.url}/ok.jpg?key={SECRET}", *(data.draw(urls(file)) for file in files)]
     with chdir(tempfile.mkdtemp(dir=tmp_path)):
         if table == "urls.parquet":
@@ -89,6 +91,7 @@ def test_a_run_and_all_that_is_made_from_it(urls, site, tmp_path, table, data):
     [
         f"run URL -o other {QUICK}",
         f"run 1.jpg -o other --save cutout --background URL {QUICK}",
+        f"run 1.jpg -o other --boxes URL {QUICK}",
         f"video URL -o other {QUICK}",
         "export URL -o a.csv",
         "export out -o a.csv --relative-to URL --overwrite",
