@@ -24,6 +24,7 @@ Range = tuple[float, float]
 
 # A map's maximum becomes this integer weight, which keeps the 24 bits of a float32.
 _PEAK_WEIGHT = 1 << 24
+_STRIP_PIXELS = 1 << 16  # On the host, rows are summed in strips that fit the processor's cache.
 
 
 def sample_points(
@@ -152,18 +153,35 @@ class _Sampler:
         if not ((xp.amin(values, 1)[:, None] >= 0) & (peaks < math.inf)).all():
             raise ValueError("A map to draw from must not hold a negative value, NaN or infinity.")
         is_empty = peaks == 0
-        weights = values / (peaks + is_empty)
-        weights += is_empty
-        if self.power != 1:
-            weights **= self.power
-        weights *= _PEAK_WEIGHT
-        # Inverse transform sampling. One cumulative sum spans the batch, so one search serves all.
-        cumulative = _astype(weights, "int64").reshape(-1).cumsum(0)
-        ends = cumulative.reshape(number, height * width)[:, -1:]
+        rows = values.reshape(number * height, width)
+        row_peaks = xp.broadcast_to(peaks, (number, height)).reshape(-1, 1)
+
+        def weights_of(chosen: UserArray) -> UserArray:
+            is_flat = row_peaks[chosen] == 0
+            weights = rows[chosen] / (row_peaks[chosen] + is_flat)
+            weights += is_flat
+            if self.power != 1:
+                weights **= self.power
+            weights *= _PEAK_WEIGHT
+            return _astype(weights, "int64")
+
+        # Inverse transform sampling, of a row and then of a pixel in it. Each cumulative sum spans
+        # the batch, so that one search serves all.
+        step = max(1, len(rows) if arrays.is_on_device(stack) else _STRIP_PIXELS // width)
+        strips = (slice(top, top + step) for top in range(0, max(len(rows), 1), step))
+        row_ends = xp.concatenate([weights_of(strip).sum(1) for strip in strips]).cumsum(0)
+        ends = row_ends.reshape(number, height)[:, -1:]
         starts = xp.concatenate([xp.zeros_like(ends[:1]), ends[:-1]])
         targets = arrays.like(self.large_integers((number, self.count)), stack) % (ends - starts)
-        pixels = xp.searchsorted(cumulative, starts + targets, side="right") % (height * width)
-        return xp.stack([pixels % width, pixels // width], -1), is_empty[..., None]
+        targets += starts
+        drawn = xp.searchsorted(row_ends, targets, side="right")
+        if self.count < height:  # Only the drawn rows need their pixels' sums.
+            cumulative = weights_of(drawn.reshape(-1)).reshape(-1).cumsum(0)
+            targets += cumulative[width - 1 :: width].reshape(drawn.shape) - row_ends[drawn]
+        else:
+            cumulative = weights_of(slice(None)).reshape(-1).cumsum(0)
+        columns = xp.searchsorted(cumulative, targets, side="right") % width
+        return xp.stack([columns, drawn % height], -1), is_empty[..., None]
 
 
 def _apply_to_maps(maps: UserArray, sample: Callable[[UserArray], UserArray]) -> UserArray:

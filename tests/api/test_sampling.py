@@ -32,6 +32,14 @@ def test_each_map_of_a_batch_is_its_points_distribution(power):
         assert_drawn_from(points, weights**power)
 
 
+def test_few_draws_from_a_large_map_are_the_first_of_many():
+    saliency_map = np.random.default_rng(0).random((300, 500), np.float32) ** 8
+    saliency_map[100:200] = 0
+    few, many = (sample_points(saliency_map, count, seed=0) for count in (50, 1000))
+    np.testing.assert_array_equal(few, many[:50])
+    assert saliency_map[many[:, 1], many[:, 0]].mean() == pytest.approx(9 / 17, abs=0.03)
+
+
 def test_an_infinite_power_draws_evenly_from_the_plateau():
     saliency = np.full((8, 8), 254, np.uint8)
     saliency[2:5, 3:7] = 255
