@@ -10,12 +10,12 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from gpu_saliency.core.samples import Metadata
+from gpu_saliency.io import storage
 from gpu_saliency.io.digests import checksum
 from gpu_saliency.io.encoders import encode_picture
 from gpu_saliency.results import crops, drawing
@@ -34,10 +34,10 @@ class Cutout(NamedTuple):
 
     @classmethod
     def checked(cls, background: str | None, trim: bool = False) -> "Cutout":
-        if background is None or not Background(background).is_image:
+        if background is None or not _opened(background).is_image:
             return cls(background, trim)
-        path = Path(background).absolute()
-        return cls(str(path), trim, checksum([path.read_bytes()]).crc32)
+        path = storage.absolute(background)
+        return cls(path, trim, checksum(storage.at(path).blocks()).crc32)
 
     def draw(self, result: Result) -> Pixels:
         """Return RGBA, or RGB if there is a background."""
@@ -47,7 +47,14 @@ class Cutout(NamedTuple):
 @functools.lru_cache(2)
 def _background_of(cutout: Cutout) -> Background | None:
     """Decode a background image once in each process, and not for each photo or frame."""
-    return None if cutout.background is None else Background(cutout.background)
+    return None if cutout.background is None else _opened(cutout.background)
+
+
+def _opened(background: str) -> Background:
+    # A URL would have to be recorded with its secrets, for a rerun to read it again.
+    if storage.at(storage.absolute(background)).is_remote:
+        raise ValueError("--background takes an image on a disk. Download it first.")
+    return Background(background)
 
 
 class Product(NamedTuple):

@@ -60,6 +60,7 @@ def test_a_run_for_other_pictures_renews_a_cutout_as_it_was_saved(run, photos, o
         (["--trim"], "--trim needs --save cutout"),
         (["--background", "white"], "--background needs --save cutout"),
         (["--save", "cutout", "--background", "whyte"], "whyte"),
+        (["--save", "cutout", "--background", "memory://wall.png"], "on a disk"),
         (["--save", "cutout", "--background", __file__], "background"),
     ],
 )
