@@ -5,10 +5,12 @@ import io
 import itertools
 import json
 import re
+import shutil
 import tarfile
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, cast
 
 from gpu_saliency.datasets.base import FetchSource, Source
 from gpu_saliency.datasets.jobs import SOURCE, EncodedImage, Job, Outcome, Report, RunConfig
@@ -33,12 +35,44 @@ _ANNOTATION_WORDS = re.compile(
 )
 _PHOTO_EXTENSIONS = ("jpg", "jpeg", "jfif", "webp", "avif", "heic")
 _FINDINGS_SUFFIX = ".saliency.json"
+# Hugging Face's loader takes the members and their types from this many samples.
+SAMPLES_THAT_DECIDE = 5
 
 
 class _SampleStart(NamedTuple):
     """The `extra` of each sample's first image."""
 
     copies: dict[str, bytes]  # The members for --save source, by what follows their key.
+
+
+class _TypedStart:
+    """A file that keeps samples back until one has objects, since an empty list shows no type.
+
+    That sample goes first if it would otherwise come too late for a loader.
+    """
+
+    def __init__(self, file: IO[bytes], spool: IO[bytes]) -> None:
+        self._file, self._spool, self._target = file, spool, file
+        self._kept, self._has_objects = 0, False
+
+    def begin_sample(self, has_objects: bool) -> None:
+        if self._has_objects or (has_objects and self._kept < SAMPLES_THAT_DECIDE):
+            self.release()
+        self._has_objects |= has_objects
+        self._target = self._file if self._has_objects else self._spool
+        self._kept += not self._has_objects
+
+    def release(self) -> None:
+        if self._kept:
+            self._spool.seek(0)
+            shutil.copyfileobj(self._spool, self._file)
+        self._kept, self._target = 0, self._file
+
+    def write(self, content: bytes) -> int:
+        return self._target.write(content)
+
+    def tell(self) -> int:
+        return self._file.tell()
 
 
 class SampleArchive:
@@ -93,7 +127,11 @@ class TarWriter(ShardWriter):
     _failed_photo: Outcome | None = None
 
     def _begin(self, file: IO[bytes], first: EncodedImage) -> None:
-        self._archive = SampleArchive(file, str(self._config.mark(self._job)))
+        spool = tempfile.TemporaryFile(dir=self._config.staging or None)  # noqa: SIM115
+        self._file = _TypedStart(file, self._cleanup.enter_context(spool))
+        self._archive = SampleArchive(
+            cast(IO[bytes], self._file), str(self._config.mark(self._job))
+        )
 
     def _store(self, image: EncodedImage, outcome: Outcome) -> dict[str, str]:
         stems = [f"{image.key}{_ending(image.member or '')}"]
@@ -105,6 +143,8 @@ class TarWriter(ShardWriter):
             return {}
         if image.extra:
             stems.insert(0, f"{image.key}")  # Only a sample's first image gets the short names.
+            if image.content is not None:  # Loaders do not count a file such as README.
+                self._file.begin_sample(bool(outcome.objects))
             self._archive.begin_sample(stems[0], image.extra.copies)
         if image.content is None:
             return {}
@@ -112,6 +152,7 @@ class TarWriter(ShardWriter):
         return self._archive.add_results(stems, outcome.pictures, findings)
 
     def _end(self) -> None:
+        self._file.release()
         self._archive.close()
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from tests.batch.support import encoded, make_parquet, make_tar
+from tests.batch.support import encoded, make_parquet, make_tar, read_tar
 
 # The bad image is among the first five, from which Hugging Face takes the members and their types.
 ORIENTATIONS = [1, None, 6, 3, 8, 2, 5, None]
@@ -75,3 +75,18 @@ def test_each_photo_lies_under_its_map(run, photos, out, tmp_path, load, option)
             np.asarray(saliency.convert("L")) > 127,
         )
         assert (is_red & is_salient).sum() > 0.7 * (is_red | is_salient).sum()
+
+
+@pytest.mark.parametrize(("blanks", "order"), [(4, "0123456"), (5, "5012346"), (7, "0123456")])
+def test_a_tar_shows_the_type_of_objects_in_its_first_samples(
+    run, photos, out, tmp_path, blanks, order
+):
+    Image.new("RGB", (64, 48), "white").save(blank := io.BytesIO(), "JPEG")
+    make_tar(
+        photos / "0.tar",
+        {f"{n}.jpg": blank.getvalue() if n < blanks else encoded(n) for n in range(7)},
+    )
+    run(photos, "-o", out, "--save", "map,source")
+    assert len(by_datasets(out, tmp_path / "cache")) == 7
+    names = read_tar((out / "0.tar").read_bytes())
+    assert "".join(name[0] for name in names if name.endswith(".jpg")) == order

@@ -20,8 +20,6 @@ from gpu_saliency.io.manifest.fields import has_outlines
 from gpu_saliency.io.parquet import FEATURES_KEY, features_of
 from gpu_saliency.results import products
 
-# Hugging Face's loader takes the members and their types from this many samples.
-_SAMPLES_THAT_DECIDE = 5
 _EMPTY = {".txt": b"", ".caption": b"", ".json": b"{}"}
 _TEXT_ENDINGS = (".txt", ".caption", ".cls", ".json")
 
@@ -38,7 +36,7 @@ class TarDataset:
         self._defaults = {ending: empty for ending, empty in _EMPTY.items() if ending in seen}
         # An empty list of objects would show no type.
         example = next((n for n, sample in enumerate(first) if sample.line["objects"]), 0)
-        if example >= _SAMPLES_THAT_DECIDE:
+        if example >= tar.SAMPLES_THAT_DECIDE:
             first.insert(0, first.pop(example))
 
     def write(self, file: IO[bytes], samples: Iterator[ExportedSample]) -> None:
