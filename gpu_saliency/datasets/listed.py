@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from gpu_saliency.datasets.verification import StoredError
-from gpu_saliency.io import links, parquet, storage
+from gpu_saliency.io import links, storage
 from gpu_saliency.io.manifest.fields import Line
 from gpu_saliency.io.temporary_index import open_index, pack, unpack
 from gpu_saliency.io.urls import redact, redact_with_whole_query
@@ -35,8 +35,7 @@ class Lists:
 
     def find(self, line: Line) -> Listed:
         name, file = line["input"], line["list"] or ""
-        is_remote, naming_path = storage.at(name).is_remote, storage.at(file).naming_path()
-        is_table = links.TEXT_TABLE.search(naming_path) or parquet.EXTENSION.search(naming_path)
+        is_remote, is_table = storage.at(name).is_remote, links.is_table_name(file)
         if line["shard"] or not file or not (is_remote or is_table):
             return Listed(name)
         column = line["settings"]["column"] if is_table else None

@@ -1,6 +1,7 @@
 """Lists of images, and tables with a column of links or paths, as img2dataset takes them."""
 
 import csv
+import functools
 import gzip
 import io
 import json
@@ -11,29 +12,75 @@ from contextlib import suppress
 from typing import IO, Any
 
 from gpu_saliency.io import parquet, storage
-from gpu_saliency.io.urls import redact
+from gpu_saliency.io.urls import has_lost_parameters, redact, redact_with_whole_query
 
 TEXT_TABLE = re.compile(r"\.[ct]sv(\.gz)?\Z", re.IGNORECASE)
 
+_ORIGIN = "# whole URLs are in: "
 _DELIMITERS = ",;\t"  # Where a comma marks decimals, spreadsheets save with semicolons.
 _LONGEST_FIELD = 2**31 - 1
 
 Row = dict[str, Any]
 
 
-def read_list(path: str) -> Iterator[tuple[int, str]]:
-    """Yield the names in a text file, each with its line's number, counted from 1."""
+def read_list(path: str, referrers: tuple[str, ...] = ()) -> Iterator[tuple[int, str]]:
+    """Yield the names in a text file, each with its line's number, counted from 1.
+
+    A URL whose query a manifest has left out is made whole, if an `origin_note` says where from.
+    """
+    whole_urls = functools.cache(lambda: _whole_urls(path, referrers))
+    for number, line in _lines(path):
+        if not line.startswith("# "):
+            url, separator, member = line.partition("::")
+            url = whole_urls().get(url, url) if has_lost_parameters(url) else url
+            yield number, url + separator + member
+
+
+def origin_note(list_file: str, column: str | None) -> str:
+    """Return the comment by which a list says in which list or table its URLs are whole."""
+    return _ORIGIN + json.dumps([list_file, column])
+
+
+def _lines(path: str) -> Iterator[tuple[int, str]]:
     try:
         with storage.at(path).open_local() as file:
             encoding = json.detect_encoding(file.read(4))  # By its byte order mark, or else UTF-8.
             file.seek(0)
             with io.TextIOWrapper(file, encoding, errors="surrogateescape") as text:
                 for number, line in enumerate(map(str.strip, text), 1):
-                    if line.strip("./") and not line.startswith("# "):  # `find .` lists "." first.
+                    if line.strip("./"):  # `find .` lists "." first.
                         quoted = line[0] == line[-1] and line[0] in "\"'"
                         yield number, line[1:-1] if quoted and len(line) > 2 else line
     except OSError as error:
         raise OSError(f"Cannot read {redact(path)}: {storage.cause(error)}.") from error
+
+
+def _whole_urls(path: str, referrers: tuple[str, ...]) -> dict[str, str]:
+    """Look a list's redacted URLs up in its origins. Each that is not found fails by its name."""
+    notes, wanted, found = set[str](), set[str](), dict[str, str]()
+    for _, line in _lines(path):
+        if line.startswith(_ORIGIN):
+            notes.add(line.removeprefix(_ORIGIN))
+        elif has_lost_parameters(name := line.partition("::")[0]):
+            wanted.add(name)
+    for note in sorted(notes):
+        with suppress(OSError, TypeError, ValueError):
+            origin, column = json.loads(note)
+            if origin in (path, *referrers):
+                continue
+            is_table = column and is_table_name(origin)
+            links = (
+                read_links(origin, column) if is_table else read_list(origin, (path, *referrers))
+            )
+            for url in (link.partition("::")[0] for _, link in links if storage.at(link).is_remote):
+                names = {redact(whole := storage.absolute(url)), redact_with_whole_query(whole)}
+                found |= dict.fromkeys(names & wanted, url)
+    return found
+
+
+def is_table_name(path: str) -> bool:
+    name = storage.at(path).naming_path()
+    return bool(TEXT_TABLE.search(name) or parquet.EXTENSION.search(name))
 
 
 def has_links(path: str, column: str) -> bool:

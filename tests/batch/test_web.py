@@ -247,6 +247,21 @@ def test_export_and_review_find_whole_links_and_captions(run, site, out, tmp_pat
     assert b"SECRET" not in shard + page
 
 
+def test_an_exported_list_of_links_with_queries_can_be_run(run, site, out, tmp_path):
+    site.files = {f"/photo?id={n}&sig=SECRET": encoded(n) for n in range(2)}
+    source = make_parquet(tmp_path / "t.parquet", {"url": [site.url + one for one in site.files]})
+    run(source, "-o", out / "0", "--column", "url")
+    for step in range(2):
+        command("export", out / str(step), "-o", listing := tmp_path / f"{step}.txt")
+        assert "SECRET" not in listing.read_text()
+        assert "2 images done" in run(listing, "-o", out / str(step + 1))
+    first, last = ([(x["input"], x["objects"]) for x in gs.read_manifest(out / n)] for n in "02")
+    assert first == last
+    source.unlink()
+    assert "0 images done, 2 failed" in run(listing, "-o", out / "3", status=1)
+    assert "/photo" not in site.requests
+
+
 def test_a_table_that_cannot_give_all_its_links_is_refused(run, tmp_path, out):
     (table := tmp_path / "t.csv").write_text('text,link\n"12 inch,a.jpg\nb,b.jpg\n')
     assert "Its columns are text, link" in run(table, "-o", out, "--column", "url", status=2)

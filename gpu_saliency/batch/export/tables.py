@@ -14,8 +14,10 @@ from PIL import Image
 from gpu_saliency.batch.export.masks import ExportedImage
 from gpu_saliency.core.extras import require
 from gpu_saliency.datasets.query import COLUMNS, valid_text
-from gpu_saliency.io.manifest.fields import Line
+from gpu_saliency.io.links import origin_note
+from gpu_saliency.io.manifest.fields import Line, input_file
 from gpu_saliency.io.spreadsheets import as_text
+from gpu_saliency.io.urls import has_lost_parameters
 
 _VALUES = [column.value for name, column in COLUMNS.items() if name not in ("input", "objects")]
 _ROWS_IN_A_GROUP = 2000
@@ -63,8 +65,13 @@ def write_csv(file: IO[bytes], images: Iterable[ExportedImage]) -> None:
 
 def write_list(file: IO[bytes], images: Iterable[ExportedImage]) -> None:
     """Write a name on each line, as `run` reads them."""
+    notes = set[str]()
     for image in images:
-        name = image.name
+        name, line = image.name, image.line
+        if line["list"] and has_lost_parameters(input_file(line)):
+            note = origin_note(line["list"], line["settings"]["column"])
+            file.write(b"" if note in notes else f"{note}\n".encode())
+            notes.add(note)
         if "\n" in name or "\r" in name:
             raise ValueError(
                 f"A list cannot hold {name!r}, which has a line break. Rename the file, or leave "
