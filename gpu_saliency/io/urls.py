@@ -6,7 +6,7 @@ reruns miss finished inputs.
 
 import os
 import re
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from gpu_saliency.io.digests import digest
 from gpu_saliency.io.formats import EXTENSIONS
@@ -78,8 +78,10 @@ def has_lost_parameters(name: str) -> bool:
 
 
 def redact_with_whole_query(url: str) -> str:
-    """Redact a URL whose signature also selects the file, so the digest has to cover it."""
-    return f"{redact(url).partition('#')[0]}#{digest(url.partition('?')[2])}"
+    """Redact a URL whose signature or session also selects the file, so the digest covers it."""
+    address = _PASSWORD.sub("", url).partition("?")[0]
+    sessions = "".join(filter(_SESSION.match, _path_parameters(address)))
+    return redact(f"{address}#{digest(url.partition('?')[2] + sessions)}")
 
 
 def as_file_path(redacted_url: str) -> str:
@@ -91,7 +93,7 @@ def as_file_path(redacted_url: str) -> str:
     'https://host/a/1~0123456789abcdef.jpg'
     """
     address, _, query = redacted_url.partition("#")
-    if not urlsplit(address).path.rpartition("/")[2]:
+    if address.endswith("/") or address.count("/") == 2:  # urlsplit would refuse a malformed host.
         address = f"{address.rstrip('/')}/index"
     if not query:
         return address
@@ -115,10 +117,13 @@ def _web_name(url: str) -> str:
     kept = _selecting_parameters(query, address.rpartition(".")[2].lower() in _FILE_EXTENSIONS)
     ending = url[-17:] if has_lost_parameters(url) else _ending("&".join(kept))
     # This step needs only the query's digest, so that it can also upgrade an older recorded name.
-    in_path = (found[0] for found in _PATH_PARAMETER.finditer(address))
-    if selecting := "".join(one for one in in_path if not _SESSION.match(one)):
+    if selecting := "".join(one for one in _path_parameters(address) if not _SESSION.match(one)):
         ending = _ending(selecting + ending)
     return _PATH_PARAMETER.sub("", address) + ending
+
+
+def _path_parameters(address: str) -> list[str]:
+    return [found[0] for found in _PATH_PARAMETER.finditer(address)]
 
 
 def _without_parameters(text: str) -> str:

@@ -118,9 +118,10 @@ def test_which_urls_are_one_input(one, other, same):
     assert (first == second) == same
 
 
-def test_urls_whose_tokens_choose_the_file_are_two_inputs(run, site, out, tmp_path):
-    seeds = {"/a.jpg?token=SECRET1": 0, "/a.jpg?token=SECRET2": 1}
-    seeds |= {"/b.jpg?token=SECRET1": 2, "/b.jpg?token=SECRET2": 2}
+@pytest.mark.parametrize("key", ["?token", ";jsessionid"])
+def test_urls_whose_tokens_choose_the_file_are_two_inputs(run, site, out, tmp_path, key):
+    seeds = {f"/a.jpg{key}=SECRET1": 0, f"/a.jpg{key}=SECRET2": 1}
+    seeds |= {f"/b.jpg{key}=SECRET1": 2, f"/b.jpg{key}=SECRET2": 2}
     site.files = {path: encoded(seed) for path, seed in seeds.items()}
     urls = listed(site, tmp_path, *seeds)
     assert "3 images done" in run(urls, "-o", out)
@@ -135,10 +136,10 @@ def test_a_badly_written_url_keeps_its_secret(run, site, out, tmp_path):
     path = "/1.jpg?sig=SECRET"
     site.files = {path: encoded(0)}
     lines = [before + site.url + path for before in ("7,", "cat\t", "#", "<")]
-    lines.append(site.url.replace("http", "HTTP") + path)
+    lines += [site.url.replace("http", "HTTP") + path, site.url.replace("//", "//[") + path]
     (tmp_path / "urls.txt").write_text("\n".join(lines))
     said = run(tmp_path / "urls.txt", "-o", out, status=1)
-    assert "1 image done, 4 failed" in said
+    assert "1 image done, 5 failed" in said
     assert "SECRET" not in f"{said} {snapshot(out)}"
 
 
