@@ -30,8 +30,8 @@ _TEXTURE_DEVIATIONS = 0.8
 _MAX_TEXTURE = 0.35  # Texture covers at most this much of the axis from either end.
 _ALPHA_SNAP = 0.02  # An alpha this close to 0 or 1 is noise, and is rounded to it.
 _TRANSLUCENT = 0.9  # An input's pixel is translucent below this fraction of the subject's opacity.
-# An edge is blurred beyond the band if no half cell across it takes a third of its contrast.
-_PROFILE_STEPS, _SHARP_STEP = np.arange(-3, 3.5, 0.5, dtype=np.float32), 1 / 3
+# An edge is blurred beyond the band if no half cell across it takes this much of its contrast.
+_PROFILE_STEPS, _SHARP_STEP = np.arange(-3, 3.5, 0.5, dtype=np.float32), 0.28
 _LEAST_BLURRED = 0.05  # Less than this fraction of an edge looks blurred by chance.
 _WIDENINGS = 3  # The band's width is doubled at most this often.
 # Far from the edge the mask says little, so a widened band counts only where colours settle alpha.
