@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -20,7 +20,8 @@ from gpu_saliency.io.spreadsheets import as_text
 from gpu_saliency.io.urls import has_lost_parameters
 
 _VALUES = [column.value for name, column in COLUMNS.items() if name not in ("input", "objects")]
-_ROWS_IN_A_GROUP = 2000
+# Rows go to Arrow a few at a time, since many Python objects keep the garbage collector busy.
+_ROWS_IN_A_BATCH, _BATCHES_IN_A_GROUP = 100, 20
 
 
 def as_png(mask: NDArray[np.bool_], _: Line) -> bytes:
@@ -40,14 +41,21 @@ def write_parquet(file: IO[bytes], images: Iterable[ExportedImage]) -> None:
         pairs = zip(image.line["objects"], image.masks, strict=True)
         return [*_cells(number, image), [found | {"mask": mask} for found, mask in pairs]]
 
-    rows = itertools.starmap(row, enumerate(images, 1))
+    def batch(rows: Iterable[list[object]]) -> Any:
+        columns = [
+            [cell and valid_text(cell) for cell in cells] if kind == arrow.string() else cells
+            for kind, cells in zip(schema.types, zip(*rows, strict=True), strict=True)
+        ]
+        return arrow.record_batch(columns, schema=schema)
+
+    batches = map(batch, _batched(itertools.starmap(row, enumerate(images, 1)), _ROWS_IN_A_BATCH))
     with parquet.ParquetWriter(file, schema) as writer:
-        while group := list(itertools.islice(rows, _ROWS_IN_A_GROUP)):
-            columns = [
-                [cell and valid_text(cell) for cell in cells] if kind == arrow.string() else cells
-                for kind, cells in zip(schema.types, zip(*group, strict=True), strict=True)
-            ]
-            writer.write_table(arrow.table(columns, schema=schema))
+        for group in _batched(batches, _BATCHES_IN_A_GROUP):
+            writer.write_table(arrow.Table.from_batches(group))
+
+
+def _batched(items: Iterator[Any], count: int) -> Iterator[list[Any]]:
+    return iter(lambda: list(itertools.islice(items, count)), [])
 
 
 def write_csv(file: IO[bytes], images: Iterable[ExportedImage]) -> None:

@@ -38,7 +38,9 @@ INSERT INTO ordered (id) SELECT id FROM newest WHERE input != file OR time = las
     ORDER BY file, row, time;
 CREATE VIEW current AS SELECT position, lines.* FROM ordered CROSS JOIN lines ON lines.rowid = id;
 """
-_LINES_PER_INSERT = 256
+_LINES_PER_INSERT = (
+    16  # More parsed lines would outgrow the CPU's cache, and nearly double the time.
+)
 _decode = json.JSONDecoder().decode
 
 
