@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from gpu_saliency.io.images import check_max_size, fit_size
 from gpu_saliency.io.video_containers import Fault
 from gpu_saliency.io.video_decoders import StoredFrame, open_decoder
 from gpu_saliency.io.video_decoders import VideoError as VideoError
+from gpu_saliency.io.video_hdr import compress_highlights
 
 if TYPE_CHECKING:
     from av import VideoFormat, VideoFrame
@@ -127,14 +128,25 @@ class VideoReader:
         )
 
     def _as_rgb(self, frame: "VideoFrame", width: int, height: int) -> NDArray[np.uint8]:
-        options: dict[str, object] = {}
+        options: dict[str, Any] = {}
         if (width, height) != (frame.width, frame.height):
             options["interpolation"] = "AREA" if width < frame.width else "BICUBIC"
-        # Unconverted PQ (HDR10) looks washed out. HLG needs no conversion: it is SDR-compatible.
-        if frame.color_trc == _PQ:
-            options["dst_color_trc"] = options["dst_color_primaries"] = _BT709
-        layout = "rgba" if _may_be_transparent(frame.format) else "rgb24"
+        has_alpha = _may_be_transparent(frame.format)
         try:
+            # Unconverted PQ (HDR10) looks washed out. HLG is SDR-compatible as it is.
+            if frame.color_trc == _PQ:
+                frame = frame.reformat(
+                    width,
+                    height,
+                    "yuva420p10le" if has_alpha else "yuv420p10le",
+                    dst_colorspace="BT2020" if frame.format.is_rgb else None,
+                    dst_color_range="MPEG",
+                    threads=1,
+                    **options,
+                )
+                compress_highlights(frame)
+                options = {"dst_color_trc": _BT709, "dst_color_primaries": _BT709}
+            layout = "rgba" if has_alpha else "rgb24"
             rgb = self._reformatter.reformat(frame, width, height, layout, threads=1, **options)
         except self._av.FFmpegError as error:
             raise VideoError(

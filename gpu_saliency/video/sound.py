@@ -75,6 +75,7 @@ class Soundtrack:
             layout = _AAC_LAYOUTS.get(codec.channels, "stereo")
             stream = self._output.add_stream("aac", rate, layout=layout)
             stream.codec_context.bit_rate = _AAC_BITS_FOR_A_CHANNEL * stream.codec_context.channels
+        stream.disposition = source.disposition  # This says which track a player chooses.
         if source.language:
             stream.metadata["language"] = source.language
         return stream

@@ -255,6 +255,24 @@ def test_the_sound_may_change_its_form_on_the_way(tmp_path, rate, layout):
     assert beeps(tmp_path / "crop.mp4") == pytest.approx([0.5, 1.5], abs=0.06)
 
 
+def test_the_sound_track_that_a_player_chooses_stays_the_same(tmp_path):
+    default = av.stream.Disposition.default
+    with av.open(tmp_path / "film.mkv", "w") as container:
+        video = container.add_stream("ffv1", 25, width=96, height=64, pix_fmt="yuv420p")
+        tracks = [container.add_stream("aac", 48_000, layout="mono") for _ in range(2)]
+        tracks[0].metadata["language"], tracks[1].metadata["language"] = "fre", "eng"
+        tracks[1].disposition = default
+        container.mux(video.encode(av.VideoFrame.from_ndarray(square(9, 9))) + video.encode(None))
+        for track in tracks:
+            sound = av.AudioFrame.from_ndarray(np.zeros((1, 4800), np.float32), "fltp", "mono")
+            sound.rate, sound.pts = 48_000, 0
+            container.mux(track.encode(sound) + track.encode(None))
+    assert cli(tmp_path / "film.mkv", tmp_path, *PORTRAIT).exit_code == 0
+    with av.open(tmp_path / "crop.mp4") as container:
+        played = [one.language for one in container.streams.audio if one.disposition & default]
+    assert played == ["eng"]
+
+
 def test_a_last_frame_that_is_held_stays_as_long(tmp_path):
     first, *others = map(Image.fromarray, moving_square(3))
     first.save(tmp_path / "a.gif", save_all=True, append_images=others, duration=[50, 50, 2000])
