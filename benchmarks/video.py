@@ -20,13 +20,12 @@ from gpu_saliency.backends import get_backend
 from gpu_saliency.core.cores import cpu_threads
 from gpu_saliency.core.extras import require
 from gpu_saliency.io.video import ColorTags, VideoReader
-from gpu_saliency.methods import DEFAULT_METHOD, METHODS, get_method
+from gpu_saliency.methods import DEFAULT_METHOD, METHODS
 from gpu_saliency.results.masks import levels
+from gpu_saliency.video.analysis import Analysis, analyse
 from gpu_saliency.video.encoders import LOSSLESS_GREY, PREVIEW, Encoder
 from gpu_saliency.video.folder import OutputFolder
-from gpu_saliency.video.frames import analyse
-from gpu_saliency.video.motion import SmallFrame
-from gpu_saliency.video.outputs import VideoOutputs
+from gpu_saliency.video.outputs import Saving, VideoOutputs
 from gpu_saliency.video.reframing import Reframer
 from gpu_saliency.video.smoothing import DEFAULT_SMOOTHING
 
@@ -59,8 +58,9 @@ def write_clip(path: Path, frames: Iterable[Image.Image], size: tuple[int, int])
 def to_all_outputs(clip: Path, method: str, options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as out, VideoReader(clip) as reader:
         folder = OutputFolder(Path(out), clip, "0" * 16, overwrite=False)
-        with VideoOutputs(folder, reader, ["preview", "map"]) as outputs:
-            for analysed in analyse(reader, get_method(method), options.backend, options.smoothing):
+        analysis = Analysis.checked(method, options.backend, options.smoothing, None, None)
+        with VideoOutputs(folder, reader, Saving(["preview", "map"])) as outputs:
+            for analysed in analyse(reader, analysis):
                 outputs.write(*analysed)
 
 
@@ -120,9 +120,7 @@ def steadiness(clip: Path, method: str, options: argparse.Namespace) -> Row:
         for frame in frames:
             changes += [] if before is None else [255 * np.abs(frame.map - before).mean()]
             boxes += [found.box for found in frame.objects[:1]]
-            windows += reframer.add(
-                SmallFrame.of(frame.image, frame.map), frame.time, frame.confidence
-            )
+            windows += reframer.add(frame)
             before = frame.map
         row[f"Map, levels{name}"] = float(np.mean(changes))
         row[f"Best box, pixels{name}"] = float(np.abs(np.diff(boxes, axis=0)).mean())

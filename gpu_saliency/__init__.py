@@ -20,7 +20,8 @@ from gpu_saliency.io.video import VideoError
 from gpu_saliency.methods import Ensemble, Fasa, Fusion, Gmr, Precise, Rbd, Semantic
 from gpu_saliency.methods.scene import Scene, SuperpixelMethod
 from gpu_saliency.results.result import Result
-from gpu_saliency.video.frames import FrameResult, detect_video
+from gpu_saliency.video.calls import detect_video, reframe
+from gpu_saliency.video.frames import FrameResult
 
 __version__ = "0.3.0"
 __all__ = [
@@ -52,6 +53,7 @@ __all__ = [
     "read_manifest",
     "read_results",
     "refine",
+    "reframe",
     "saliency",
     "sample_crops",
     "sample_points",

@@ -1,8 +1,9 @@
 """Salient objects, made on the host from a few numbers each."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 # What a pixel's own width adds to the variance of pixel centres.
@@ -27,6 +28,8 @@ class SalientObject:
         In (0, 1]: its mean saliency, times its area over that of the image's largest object.
     area : int
         Its number of pixels.
+    track : int or None
+        In a video, a number that the object keeps from frame to frame. It plays no part in ``==``.
 
     Examples
     --------
@@ -42,6 +45,7 @@ class SalientObject:
     ellipse: tuple[float, float, float, float]
     score: float
     area: int = 0
+    track: int | None = field(default=None, compare=False)
 
 
 class Component(NamedTuple):
@@ -74,6 +78,18 @@ def merge_overlapping(components: Iterable[Component]) -> list[Component]:
             component = _merged(other, component)
         apart.append(component)
     return apart
+
+
+def joined(objects: Sequence[SalientObject]) -> SalientObject:
+    """Return the one object that several objects of an image make up."""
+    if len(objects) == 1:
+        return objects[0]
+    components = (
+        Component(one.area, one.box, one.score, one.center, [side / 4 for side in one.ellipse[2:]])
+        for one in objects
+    )
+    whole = functools.reduce(_merged, components)
+    return as_object(whole, whole.mass)
 
 
 def colors_as_objects(

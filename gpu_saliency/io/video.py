@@ -1,8 +1,9 @@
 """Decode a video to upright RGB frames with square pixels, each with its time."""
 
+import functools
 import os
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -44,6 +45,7 @@ class Frame:
     duration: float
     colors: ColorTags
     yuv: "VideoFrame | None"  # The decoder's own frame, if a preview can encode it unconverted.
+    full_pixels: Callable[[], NDArray[np.uint8]]  # the same picture, before any shrinking
 
 
 class VideoReader:
@@ -56,7 +58,8 @@ class VideoReader:
         self._decoder = open_decoder(Path(path))
         self.rate, self.expected_frames = self._decoder.rate, self._decoder.expected_frames
         self.has_sound = self._decoder.has_sound
-        self._reformatter = self._av.video.reformatter.VideoReformatter()
+        # Each keeps the tables for one conversion. The second serves `Frame.full_pixels`.
+        self._reformatters = [self._av.video.reformatter.VideoReformatter() for _ in range(2)]
         self._last: Frame | None = None
         self._clock_shift = 0.0
 
@@ -65,6 +68,12 @@ class VideoReader:
 
     def __exit__(self, *_: object) -> None:
         self._decoder.close()
+
+    def again(self, purpose: str, *, full_size: bool = False) -> "VideoReader":
+        """Open the same clip once more, from its start. `purpose` names what needs that."""
+        if not Path(self.path).is_file():
+            raise ValueError(f"{purpose} reads the clip twice, so it needs a file, not a pipe.")
+        return VideoReader(self.path, None if full_size else self.max_size)
 
     def __iter__(self) -> Generator[Frame, None, None]:
         damage = None
@@ -104,32 +113,36 @@ class VideoReader:
     def _frame(self, stored: StoredFrame) -> Frame:
         frame = stored.frame
         full = max(1, round(frame.width * self._decoder.pixel_aspect)), frame.height
-        pixels = self._as_rgb(frame, *fit_size(full, self.max_size))
+        size = fit_size(full, self.max_size)
+        pixels = self._upright_rgb(frame, size, self._reformatters[0])
         transposed, across, down = _orientation(frame)
         keeps_colors = frame.colorspace in MATRICES and frame.color_trc != _PQ
         keeps_colors &= not (frame.format.is_rgb or frame.format.has_palette)
         is_reusable = (
             keeps_colors
             and (transposed, across, down) == (False, 1, 1)
-            and (frame.format.name, frame.height, frame.width) == ("yuv420p", *pixels.shape[:2])
+            and (frame.format.name, (frame.width, frame.height)) == ("yuv420p", size)
             and frame.color_range != _FULL_RANGE
         )
-        if transposed:
-            pixels, full = pixels.swapaxes(0, 1), full[::-1]
         tags = ColorTags(frame.colorspace, frame.color_primaries, frame.color_trc)
+        convert = functools.partial(self._upright_rgb, frame, full, self._reformatters[1])
         return Frame(
-            np.ascontiguousarray(pixels[::down, ::across]),
-            full,
+            pixels,
+            full[::-1] if transposed else full,
             self._last.index + 1 if self._last else 0,
             self._time(stored.time),
             stored.duration,
             tags if keeps_colors else ColorTags(),
-            frame if is_reusable else None,
+            frame if is_reusable and size == full else None,
+            (lambda: pixels) if size == full else convert,
         )
 
-    def _as_rgb(self, frame: "VideoFrame", width: int, height: int) -> NDArray[np.uint8]:
+    def _upright_rgb(
+        self, frame: "VideoFrame", size: tuple[int, int], reformatter: Any
+    ) -> NDArray[np.uint8]:
+        (width, height), (transposed, across, down) = size, _orientation(frame)
         options: dict[str, Any] = {}
-        if (width, height) != (frame.width, frame.height):
+        if size != (frame.width, frame.height):
             options["interpolation"] = "AREA" if width < frame.width else "BICUBIC"
         has_alpha = _may_be_transparent(frame.format)
         try:
@@ -147,14 +160,23 @@ class VideoReader:
                 compress_highlights(frame)
                 options = {"dst_color_trc": _BT709, "dst_color_primaries": _BT709}
             layout = "rgba" if has_alpha else "rgb24"
-            rgb = self._reformatter.reformat(frame, width, height, layout, threads=1, **options)
+            rgb = reformatter.reformat(frame, width, height, layout, threads=1, **options)
         except self._av.FFmpegError as error:
             raise VideoError(
                 f"{os.fspath(self.path)} has colours that FFmpeg cannot convert to RGB, "
                 f"{self._position()}."
             ) from error
         # Copy a frame that needed no conversion: the decoder may still use it as a reference.
-        return np.array(rgb.to_ndarray(), copy=rgb is frame or None)
+        pixels = np.array(rgb.to_ndarray(), copy=rgb is frame or None)
+        pixels = pixels.swapaxes(0, 1) if transposed else pixels
+        return np.ascontiguousarray(pixels[::down, ::across])
+
+
+def next_frame(frames: Iterator[Frame]) -> Frame:
+    """Return the next frame of a clip that is being read again, which must have as many."""
+    if (frame := next(frames, None)) is None:
+        raise VideoError("The clip changed while it was read.")
+    return frame
 
 
 def _deinterlaced(frames: Iterable[StoredFrame | str]) -> Iterator[StoredFrame | str]:

@@ -47,10 +47,7 @@ def crop_box(
     >>> crop_box(saliency_map, 1), crop_box(saliency_map, 1, margin=0.25)
     ((160, 0, 260, 100), (195, 35, 225, 65))
     """
-    if isinstance(aspect, bool) or not isinstance(aspect, numbers.Real):
-        raise TypeError(f"aspect is a number, width / height, such as 16 / 9, not {aspect!r}.")
-    if not 0 < aspect < math.inf:
-        raise ValueError(f"aspect is width / height, so it is positive and finite, not {aspect}.")
+    aspect = checked_aspect(aspect)
     if margin is not None:
         margin = checked_number("margin", margin, float, 0, MAX_MARGIN)
     columns, rows, silhouette = _project(saliency_map, mask)
@@ -146,6 +143,14 @@ def host_output(sample: Sample) -> NDArray[np.uint8]:
 def in_input_layout(sample: Sample, pixels: UserArray) -> UserArray:
     """Move the channels of (H, W, C) pixels to the front if the input had them there."""
     return pixels.swapaxes(0, 2).swapaxes(1, 2) if sample.channels_first else pixels
+
+
+def checked_aspect(aspect: float) -> float:
+    if isinstance(aspect, bool) or not isinstance(aspect, numbers.Real):
+        raise TypeError(f"aspect is a number, width / height, such as 16 / 9, not {aspect!r}.")
+    if not 0 < aspect < math.inf:
+        raise ValueError(f"aspect is width / height, so it is positive and finite, not {aspect}.")
+    return aspect
 
 
 def output_size(aspect: float | Fraction, longer: int) -> Size:

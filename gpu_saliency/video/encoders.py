@@ -1,4 +1,4 @@
-"""Write frames at their own times: pictures as H.264 in MP4, and maps as FFV1 in Matroska."""
+"""Write frames at their own times: pictures as H.264, VP9 or ProRes, and maps as FFV1."""
 
 from collections.abc import Callable, Mapping
 from fractions import Fraction
@@ -25,6 +25,10 @@ class Encoding(NamedTuple):
     codec_options: dict[str, str]
     container_options: dict[str, str]
 
+    def rounded(self, size: Size) -> Size:
+        """Return the nearest size that the codec can hold."""
+        return size if self.codec in ("libvpx-vp9", "ffv1") else even(size)
+
 
 # A hybrid MP4 can be played while it grows, and becomes an ordinary one when it is closed. Its
 # edit list keeps the audio in sync.
@@ -35,6 +39,23 @@ PREVIEW = Encoding(
 )
 HIGH_QUALITY = PREVIEW._replace(codec_options={"preset": "veryfast", "crf": "18", "bf": "0"})
 LOSSLESS_GREY = Encoding("ffv1", "gray", Fraction(1, 1000), {"coder": "rice"}, {})
+VP9_WITH_ALPHA = Encoding(
+    "libvpx-vp9",
+    "yuva420p",
+    Fraction(1, 1000),
+    {
+        "crf": "20",
+        "b": "0",
+        "deadline": "realtime",
+        "cpu-used": "7",
+        "row-mt": "1",
+        "lag-in-frames": "0",
+    },
+    {},
+)
+PRORES_4444 = Encoding(
+    "prores_aw", "yuva444p10le", Fraction(1, 90_000), {"profile": "4", "vendor": "apl0"}, _MP4
+)
 
 
 class Encoder:
@@ -81,8 +102,8 @@ class Encoder:
             ) from error
 
     def frame_of(self, pixels: Pixels) -> "VideoFrame":
-        """Return grey or RGB pixels in the stream's own format."""
-        layout = "gray" if self.colors is None else "rgb24"
+        """Return grey, RGB or RGBA pixels in the stream's own format."""
+        layout = "gray" if self.colors is None else "rgba" if pixels.shape[2] == 4 else "rgb24"
         pixels = np.ascontiguousarray(pixels)
         frame: VideoFrame = self._av.VideoFrame.from_numpy_buffer(pixels, layout)
         if self.colors is not None:

@@ -16,11 +16,15 @@ VIDEO_FORMAT = "gpu-saliency-video/1"
 _UNKNOWN_ORIGIN = Mark("", "")
 _VIDEO_OR_JSON = re.compile(rb"....ftyp|\x1a\x45\xdf\xa3|\{", re.DOTALL)
 
-_OUTPUT_NAME = re.compile(r"frames\.jsonl|(preview|crop)\.mp4|map(\.\d+x\d+)?\.mkv", re.IGNORECASE)
+_OUTPUT_NAME = re.compile(
+    r"frames\.jsonl|(preview|overlay|crop(_\d+x\d+)?)\.mp4|(map|mask)(\.\d+x\d+)?\.mkv"
+    r"|cutout\.(webm|mp4|mov)",
+    re.IGNORECASE,
+)
 _INPUT_SIZE = re.compile(rb'"input_size": (\d+)')
 # An empty file, or all that an MP4 holds until its first second is written.
 _NO_CONTENT = re.compile(rb"(....ftyp.{,60}free....ftyp.{,40})?", re.DOTALL)
-_STAGING_PREFIX = ".gpu-saliency-unfinished-"
+STAGING_PREFIX = ".gpu-saliency-unfinished-"
 _DIGEST_SAMPLES, _SAMPLE_BYTES = 64, 1 << 18
 
 
@@ -45,13 +49,41 @@ def _content_digest(path: Path, size: int) -> str:
     return digest.hexdigest()[:16]
 
 
+def mark_of(source: Path, settings: str) -> Mark:
+    return Mark(_content_digest(source, source.stat().st_size), settings)
+
+
+def tags_of(mark: Mark) -> dict[str, str]:
+    return {"comment": VIDEO_FORMAT, "description": str(mark)}
+
+
+def check_replaceable(path: Path, source: Path, mark: Mark, *, overwrite: bool) -> None:
+    """Raise unless a single output may be written at a path."""
+    if not path.exists():
+        return
+    if path.samefile(source) or not path.is_file():
+        raise FileExistsError(f"{path} is the input, or a folder. Choose another output.")
+    head = _head_of(path)
+    found = _find_mark(head)
+    if not (overwrite or not head or (found and found.input == mark.input)):
+        raise FileExistsError(
+            f"{path} was not made from this clip. Replace it with overwrite=True, or choose "
+            "another output."
+        )
+
+
+def _head_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES)
+
+
 class OutputFolder:
     """Keeps earlier results until the new ones, written in a staging folder, are finished."""
 
     def __init__(self, path: Path, source: Path, settings: str, *, overwrite: bool) -> None:
         self.path, self._source, self._overwrite = path, source, overwrite
         self.input_size = source.stat().st_size
-        self.mark = Mark(_content_digest(source, self.input_size), settings)
+        self.mark = mark_of(source, settings)
         self._staging: Path | None = None
         self.removed: list[str] = []
         self._earlier()
@@ -60,7 +92,7 @@ class OutputFolder:
         """Return the folder to write in."""
         self.path.mkdir(parents=True, exist_ok=True)
         if self._earlier():
-            self._staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=self.path))
+            self._staging = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=self.path))
         return self._staging or self.path
 
     def finish(self, frames: int, *, whole: bool) -> bool:
@@ -83,7 +115,7 @@ class OutputFolder:
                 if frames != before or _find_mark(self._head(path)) != self.mark:
                     path.unlink()  # It does not match the new frames.jsonl.
                     self.removed.append(path.name)
-            for left_by_a_crash in self.path.glob(f"{_STAGING_PREFIX}*"):
+            for left_by_a_crash in self.path.glob(f"{STAGING_PREFIX}*"):
                 shutil.rmtree(left_by_a_crash, ignore_errors=True)
             return True
         finally:
@@ -126,8 +158,7 @@ class OutputFolder:
         if path.exists() and path.samefile(self._source):
             raise FileExistsError(f"{path} is the input. Choose another output folder.")
         if path.is_file() and not path.is_symlink():
-            with path.open("rb") as file:
-                head = file.read(HEAD_BYTES)
+            head = _head_of(path)
             if _find_mark(head) or _NO_CONTENT.fullmatch(head):
                 return head
         raise FileExistsError(

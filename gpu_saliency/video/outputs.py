@@ -3,61 +3,94 @@
 import dataclasses
 import json
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Any, NamedTuple, Self
 
 from gpu_saliency.io.video import Frame, VideoReader
-from gpu_saliency.results import crops
-from gpu_saliency.results.products import Crop
-from gpu_saliency.results.result import Result
-from gpu_saliency.video.folder import FRAMES, VIDEO_FORMAT, OutputFolder
-from gpu_saliency.video.motion import SmallFrame
-from gpu_saliency.video.writers import CropWriter, MapWriter, PreviewWriter
+from gpu_saliency.results import products
+from gpu_saliency.results.crops import Box
+from gpu_saliency.results.drawing import Pixels
+from gpu_saliency.results.products import PLAIN_CUTOUT, PRODUCTS, Crop, Cutout
+from gpu_saliency.video import encoders
+from gpu_saliency.video.folder import FRAMES, VIDEO_FORMAT, OutputFolder, tags_of
+from gpu_saliency.video.frames import FrameResult, at_full_size
+from gpu_saliency.video.writers import (
+    CropWriter,
+    Destination,
+    LosslessWriter,
+    PictureWriter,
+    PreviewWriter,
+    Writer,
+)
 
-if TYPE_CHECKING:
-    from gpu_saliency.video.reframing import Reframer
+KINDS = ("preview", *products.KINDS)
+_LOSSLESS_KINDS = ("map", "mask")
 
-_WRITERS: dict[str, type[PreviewWriter | MapWriter]] = {"preview": PreviewWriter, "map": MapWriter}
+
+class Saving(NamedTuple):
+    """Which videos to save, and how."""
+
+    kinds: Collection[str]
+    crops: Sequence[Crop] = ()
+    cutout: Cutout = PLAIN_CUTOUT
+    prores: bool = False
+
+    def writer(self, kind: str, destination: Destination, *, has_sound: bool) -> Writer:
+        """Return the writer of the preview, or of one of the stills' products."""
+        if kind == "preview":
+            return PreviewWriter(destination)
+
+        def draw(frame: Frame, result: FrameResult) -> Pixels:
+            drawn = at_full_size(frame, result) if kind == "cutout" else result
+            return PRODUCTS[kind].draw(drawn, self.cutout)
+
+        if kind in _LOSSLESS_KINDS:
+            return LosslessWriter(destination, kind, draw)
+        if kind != "cutout":
+            return PictureWriter(destination, f"{kind}.mp4", encoders.PREVIEW, draw, sound=False)
+        if self.prores:
+            name, encoding = "cutout.mov", encoders.PRORES_4444
+        elif self.cutout.background is None:
+            name, encoding = "cutout.webm", encoders.VP9_WITH_ALPHA
+        else:
+            name, encoding = "cutout.mp4", encoders.HIGH_QUALITY
+        return PictureWriter(destination, name, encoding, draw, sound=has_sound)
+
+    def crops_by_name(self) -> dict[str, Crop]:
+        if len(self.crops) == 1:
+            return {"crop.mp4": self.crops[0]}
+        return {
+            f"crop_{crop.aspect.numerator}x{crop.aspect.denominator}.mp4": crop
+            for crop in self.crops
+        }
 
 
 class VideoOutputs:
     """The files of one run. Nothing on disk changes until there is a frame to write.
 
-    Set `whole` before leaving the context if no frame is missing. Afterwards, `kept` says whether
-    the new files are in the folder, or were dropped in favour of more complete earlier ones.
+    Set `whole` before leaving the context if no frame is missing. Afterwards, `names` lists the
+    files that were finished and are in the folder, and `superseded` says that they were dropped in
+    favour of more complete earlier ones.
     """
 
-    def __init__(
-        self,
-        folder: OutputFolder,
-        reader: VideoReader,
-        kinds: Collection[str],
-        crop: Crop | None = None,
-    ) -> None:
-        self._folder, self._reader, self._kinds = folder, reader, kinds
-        self._crop_size = crops.output_size(crop.aspect, crop.size) if crop and crop.size else None
-        self._reframer: Reframer | None = None
-        if crop is not None:
-            from gpu_saliency.video import reframing  # SciPy's solver is slow to import.
-
-            if not Path(reader.path).is_file():
-                raise ValueError(
-                    "--save crop reads the clip twice, so it needs a file, not a pipe."
-                )
-            self._reframer = reframing.Reframer(crop.aspect)
+    def __init__(self, folder: OutputFolder, reader: VideoReader, saving: Saving) -> None:
+        self._folder, self._reader, self._saving = folder, reader, saving
         self._files = ExitStack()
-        self._writers: list[PreviewWriter | MapWriter] = []
+        if saving.crops:
+            again = reader.again("--save crop", full_size=True)
+            self._full_size_reader = self._files.enter_context(again)
+        self._writers: list[Writer] = []
         self._crops: CropWriter | None = None
-        self._pool = ThreadPoolExecutor(len(_WRITERS) + 1)
+        self._pool = ThreadPoolExecutor(len(KINDS))
         self._pending: list[Future[None]] = []
-        # These lines of frames.jsonl wait until their crop windows are known.
-        self._unwritten: deque[dict[str, object]] = deque()
-        self._windows: deque[crops.Box] = deque()
+        # A frame's line waits until every video has that frame. It goes with the frame's full size.
+        self._lines: deque[tuple[dict[str, Any], tuple[int, int]]] = deque()
         self._failed = False
-        self.count, self.whole, self.kept = 0, False, False
+        self.count, self.whole, self.superseded = 0, False, False
+        self.names: list[str] = []
 
     def __enter__(self) -> Self:
         return self
@@ -66,76 +99,88 @@ class VideoOutputs:
         finished = 0
         try:
             with self._files, self._pool:
-                self._wait()
-                if self._reframer and self._crops and not self._failed:
-                    self._windows += self._reframer.finish()
-                    while self._windows:
-                        self._write_crop(self._crops)
-                        self._wait()
-                    if self.whole:
-                        self._crops.write_rest_of_sound()
+                if not self._failed:
+                    self._catch_up()
+                    for writer in self._writers:
+                        writer.finish(whole=self.whole)
+                    self._catch_up()
             finished = 0 if self._failed else self.count
         finally:
-            self.kept = self._folder.finish(finished, whole=self.whole and finished > 0)
+            self.superseded = not self._folder.finish(finished, whole=self.whole and finished > 0)
+        if finished and not self.superseded:
+            self.names = [FRAMES, *sorted(name for one in self._writers for name in one.names)]
 
-    @property
-    def names(self) -> list[str]:
-        writers = [*self._writers, *([self._crops] if self._crops else [])]
-        return [FRAMES, *sorted(name for writer in writers for name in writer.encoders)]
-
-    def write(self, frame: Frame, result: Result) -> None:
+    def write(self, frame: Frame, result: FrameResult) -> None:
         """Start encoding a frame, which goes on while the caller fetches the next one."""
         self._failed = True  # It stays set if anything below raises.
         if not self.count:
             self._open()
-        self._wait()
+        self.count += 1
+        self._catch_up()
         self._pending = [self._pool.submit(one.write, frame, result) for one in self._writers]
-        line: dict[str, object] = {
+        line = {
             "format": VIDEO_FORMAT,
             "mark": str(self._folder.mark),
             "input_size": self._folder.input_size,
             "index": frame.index,
             "time": frame.time,
+            "shot": result.shot,
             "width": frame.pixels.shape[1],
             "height": frame.pixels.shape[0],
             "confidence": result.confidence,
             "objects": [dataclasses.asdict(found) for found in result.objects],
         }
-        if self._reframer and self._crops:
-            self._unwritten.append(line)
-            small = SmallFrame.of(frame.pixels, result.map)
-            self._windows += self._reframer.add(small, frame.time, result.confidence)
-            # Windows arrive in bursts. Writing just one for each frame keeps all encoders busy.
-            if self._windows:
-                self._write_crop(self._crops)
-        else:
-            self._write_line(line)
-        self.count += 1
+        self._lines.append((line, frame.full_size))
         self._failed = False
 
     def _open(self) -> None:
-        folder = self._folder.start()
-        self._lines = self._files.enter_context((folder / FRAMES).open("xb", buffering=0))
-        tags = {"comment": VIDEO_FORMAT, "description": str(self._folder.mark)}
-        for kind in self._kinds:
+        folder, reader, saving = self._folder.start(), self._reader, self._saving
+        self._log = self._files.enter_context(closing(_LineFile(folder / FRAMES)))
+        destination = Destination(
+            folder, Path(reader.path), reader.rate, tags_of(self._folder.mark)
+        )
+        for kind in saving.kinds:
             if kind == "crop":
-                self._crops = CropWriter(folder, tags, self._reader, self._crop_size)
-                self._files.enter_context(closing(self._crops))
+                self._crops = CropWriter(
+                    destination, saving.crops_by_name(), self._full_size_reader
+                )
+                writer: Writer = self._crops
             else:
-                self._writers.append(_WRITERS[kind](folder, self._reader.rate, tags))
-                self._files.enter_context(closing(self._writers[-1]))
+                writer = saving.writer(kind, destination, has_sound=reader.has_sound)
+            self._writers.append(self._files.enter_context(closing(writer)))
 
-    def _write_crop(self, writer: CropWriter) -> None:
-        window = self._windows.popleft()
-        self._pending.append(self._pool.submit(writer.write, window))
-        self._write_line(self._unwritten.popleft() | {"crop": window})
-
-    def _write_line(self, line: dict[str, object]) -> None:
-        text, end = json.dumps(line).encode() + b"\n", self._lines.tell()
-        if self._lines.write(text) != len(text):
-            self._lines.truncate(end)  # A partial line would break JSON readers.
-            raise OSError(f"no disk space for {FRAMES}")
-
-    def _wait(self) -> None:
+    def _catch_up(self) -> None:
+        """Wait for the writers, and then write the lines of the frames that they have finished."""
         while self._pending:
             self._pending.pop().result()
+        while self._lines and (self._crops is None or self._crops.windows):
+            line, full_size = self._lines.popleft()
+            if self._crops is not None:
+                size = line["width"], line["height"]
+                windows = [_scaled(box, full_size, size) for box in self._crops.windows.popleft()]
+                line["crop"] = windows[0]
+                if len(windows) > 1:
+                    line["crops"] = dict(zip(self._saving.crops_by_name(), windows, strict=True))
+            self._log.write(line)
+
+
+def _scaled(box: Box, full_size: tuple[int, int], size: tuple[int, int]) -> list[int]:
+    return [round(edge * size[at % 2] / full_size[at % 2]) for at, edge in enumerate(box)]
+
+
+class _LineFile:
+    """A file of JSON lines, which never holds part of a line, and is removed if it holds none."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, path.open("xb", buffering=0)
+
+    def write(self, line: object) -> None:
+        text, end = json.dumps(line).encode() + b"\n", self._file.tell()
+        if self._file.write(text) != len(text):
+            self._file.truncate(end)
+            raise OSError(f"no disk space for {self._path.name}")
+
+    def close(self) -> None:
+        self._file.close()
+        if not self._path.stat().st_size:
+            self._path.unlink()

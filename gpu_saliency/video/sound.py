@@ -1,11 +1,11 @@
-"""Copy or transcode a clip's audio into an MP4, in sync with the frames that are written there."""
+"""Copy or transcode a clip's audio into a video, in sync with the frames that are written there."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from gpu_saliency.core.extras import require
 from gpu_saliency.io.video_decoders import open_container
@@ -14,12 +14,20 @@ if TYPE_CHECKING:
     from av import AudioFrame, AudioResampler, AudioStream, Packet
     from av.container import OutputContainer
 
-# Players expect these codecs in an MP4, so they are copied. Any other is transcoded to AAC.
-_COPIED = ("aac", "mp3", "ac3", "eac3")
+
+class _Codecs(NamedTuple):
+    """The audio that players expect in a container."""
+
+    copied: tuple[str, ...]
+    encoder: str  # for any other codec
+    rates: tuple[int, ...]  # Any other rate becomes the last of these.
+
+
+_IN_MP4 = _Codecs(("aac", "mp3", "ac3", "eac3"), "aac", (44_100, 48_000))
+_IN_WEBM = _Codecs(("opus",), "libopus", (48_000,))
 _LEAST_MP3_RATE = 16_000  # An MP4 cannot hold MP3 of a lower sample rate.
-_AAC_RATES = (44_100, 48_000)
-_AAC_LAYOUTS = {1: "mono", 6: "5.1"}
-_AAC_BITS_FOR_A_CHANNEL = 96_000
+_LAYOUTS = {1: "mono", 6: "5.1"}  # Any other number of channels becomes stereo.
+_BITS_FOR_A_CHANNEL = 96_000
 # Keep this much audio from before the first frame, which a decoder needs to start. Timestamps that
 # go back by more than this are taken to have been reset.
 _LEAD_SECONDS = 0.1
@@ -47,9 +55,11 @@ class Soundtrack:
     def __init__(self, path: Path, output: "OutputContainer", start: float) -> None:
         self._av = require("av", "video")
         self._source, self._output = open_container(path), output
+        self._codecs = _IN_WEBM if output.format.name == "webm" else _IN_MP4
         streams = [one for one in self._source.streams.audio if _is_decodable(one)]
         self._tracks = {
-            one.index: _Track(self._add_stream(one), _is_copied(one), -start) for one in streams
+            one.index: _Track(self._add_stream(one), _is_copied(one, self._codecs), -start)
+            for one in streams
         }
         self._packets = self._timed_packets(streams) if streams else iter(())
         self._next = next(self._packets, None)
@@ -67,14 +77,16 @@ class Soundtrack:
                     self._output.mux(track.stream.encode(None))
 
     def _add_stream(self, source: "AudioStream") -> "AudioStream":
-        if _is_copied(source):
+        if _is_copied(source, self._codecs):
             stream = self._output.add_stream_from_template(source, opaque=True)
         else:
             codec = source.codec_context
-            rate = codec.sample_rate if codec.sample_rate in _AAC_RATES else _AAC_RATES[-1]
-            layout = _AAC_LAYOUTS.get(codec.channels, "stereo")
-            stream = self._output.add_stream("aac", rate, layout=layout)
-            stream.codec_context.bit_rate = _AAC_BITS_FOR_A_CHANNEL * stream.codec_context.channels
+            rates = self._codecs.rates
+            rate = codec.sample_rate if codec.sample_rate in rates else rates[-1]
+            layout = _LAYOUTS.get(codec.channels, "stereo")
+            added = self._output.add_stream(self._codecs.encoder, rate, layout=layout)
+            stream = cast("AudioStream", added)
+            stream.codec_context.bit_rate = _BITS_FOR_A_CHANNEL * stream.codec_context.channels
         stream.disposition = source.disposition  # This says which track a player chooses.
         if source.language:
             stream.metadata["language"] = source.language
@@ -130,6 +142,6 @@ def _is_decodable(stream: "AudioStream") -> bool:
     return bool(stream.codec_context and stream.codec_context.sample_rate)
 
 
-def _is_copied(stream: "AudioStream") -> bool:
+def _is_copied(stream: "AudioStream", codecs: _Codecs) -> bool:
     name, rate = stream.codec_context.codec.canonical_name, stream.codec_context.sample_rate
-    return name in _COPIED and (name != "mp3" or rate >= _LEAST_MP3_RATE)
+    return name in codecs.copied and (name != "mp3" or rate >= _LEAST_MP3_RATE)

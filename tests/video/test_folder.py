@@ -136,6 +136,33 @@ def test_a_full_disk_spoils_nothing_and_does_not_block_the_next_run(clip, tmp_pa
     assert (contents(out), frame_counts(out)) == (before, (6, 6, 6))
 
 
+@pytest.mark.parametrize("kind", ["crop", "none"])
+def test_a_full_disk_leaves_no_empty_file_and_no_claim_to_have_written_one(clip, tmp_path, kind):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        result = cli(clip, tmp_path / "out", "--save", kind)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (result.exit_code, contents(tmp_path / "out")) == (1, {})
+    assert "Wrote" not in result.stderr
+
+
+def test_several_clips_get_a_folder_each_and_a_bad_one_stops_no_other(clip, tmp_path):
+    (tmp_path / "day 2").mkdir()
+    same_name, out = write_clip(tmp_path / "day 2/clip.mp4", moving_square(2)), tmp_path / "out"
+    (bad := tmp_path / "bad.mp4").write_text("no video")
+    result = cli(bad, out, str(clip), str(same_name), str(clip))
+    assert result.exit_code == 1
+    assert f"1 of 3 clips failed: {bad}" in result.stderr
+    assert (frame_counts(out / "clip"), frame_counts(out / "day 2/clip")) == ((6,) * 3, (2,) * 3)
+
+    before = contents(out)
+    for refused in (shutil.copy(clip, tmp_path / "Clip.mov"), tmp_path / "absent.mp4"):
+        assert (cli(clip, out, str(refused), "--save=none").exit_code, contents(out)) == (2, before)
+
+
 def test_what_a_kill_leaves_in_the_first_second_does_not_block_the_next_run(clip, tmp_path):
     with VideoReader(clip) as reader:
         started = Encoder(tmp_path / "preview.mp4", PREVIEW, (96, 64), reader.rate, {}, ColorTags())

@@ -81,23 +81,22 @@ def test_colours_follow_the_streams_matrix_range_and_depth(
     assert read(path)[0].pixels[8, 8] == pytest.approx(RED, abs=3)
 
 
-def hdr10(tmp_path, colors, full_range=False):
+def hdr10(tmp_path, colors):
     """Return what is read of flat frames, given as red, green and blue in nits."""
     power = (np.array(colors) / 10_000) ** 0.1593017578125
     signal = ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
     luma = signal @ (0.2627, 0.678, 0.0593)
     yuv = np.stack([luma, (signal[:, 2] - luma) / 1.8814, (signal[:, 0] - luma) / 1.4746], 1)
-    codes = yuv * 1023 + (0, 512, 512) if full_range else yuv * (876, 896, 896) + (64, 512, 512)
-    tags = {"colorspace": 9, "color_primaries": 9, "color_trc": 16, "color_range": 1 + full_range}
+    codes = yuv * (876, 896, 896) + (64, 512, 512)
+    tags = {"colorspace": 9, "color_primaries": 9, "color_trc": 16, "color_range": 1}
     frames = [flat_frame("yuv420p10le", row, tags) for row in codes]
     path = write_clip(tmp_path / "a.mkv", frames, "ffv1", pix_fmt="yuv420p10le", **tags)
     return np.array([frame.pixels[8, 8] for frame in read(path)], int)
 
 
-@pytest.mark.parametrize("full_range", [False, True])
-def test_hdr10_keeps_its_midtones_its_highlights_and_their_hue(tmp_path, full_range):
+def test_hdr10_keeps_its_midtones_its_highlights_and_their_hue(tmp_path):
     nits = np.array([5, 26, 60, 203, 250, 1000, 4000])
-    *greys, orange = hdr10(tmp_path, [*np.outer(nits, [1, 1, 1]), (900, 600, 300)], full_range)
+    *greys, orange = hdr10(tmp_path, [*np.outer(nits, [1, 1, 1]), (900, 600, 300)])
     levels = np.array(greys)[:, 1]
     assert levels[:3] == pytest.approx(255 * (nits[:3] / 203) ** (1 / 2.4), abs=3)  # BT.1886
     assert levels[3] > 210

@@ -84,10 +84,16 @@ def test_a_change_of_size_and_a_restarted_clock(tmp_path):
         "--smoothing=-1",
         "--smoothing=nan",
         "--max-size=0",
-        "--save=mask",
+        "--save=matte",
+        "--prores",
+        "--background=white",
+        "--save=cutout --background=whit",
+        "--box=1,2,3",
+        "--box=1,2,3,x",
+        "--box=10,10,500,20",
+        "--analysis-fps=0",
         "--aspect=1:1",
         "--save=crop --aspect=0:1",
-        "--save=crop --aspect=1:1 --aspect=2:1",
         "--set=x=1",
         "--backend=x",
     ],
@@ -95,6 +101,39 @@ def test_a_change_of_size_and_a_restarted_clock(tmp_path):
 def test_bad_options_are_refused_before_anything_is_written(clip, tmp_path, option):
     assert cli(clip, tmp_path / "out", *option.split()).exit_code == 2
     assert not (tmp_path / "out").exists()
+
+
+def test_the_mask_video_is_exact(tmp_path):
+    path = lossless(tmp_path, [square(12 + 3 * n, 21, 23, (97, 65)) for n in range(3)])
+    assert cli(path, tmp_path, "--save", "mask,overlay").exit_code == 0
+    masks = [frame.to_ndarray(format="gray") for frame in decode(tmp_path / "mask.mkv")]
+    np.testing.assert_array_equal(
+        masks, [255 * (one.image[..., 0] == RED[0]) for one in detect(path)]
+    )
+    assert len(decode(tmp_path / "overlay.mp4")) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "name", "decoder", "around"),
+    [
+        ("--max-size=49", "cutout.webm", "libvpx-vp9", (0, 0, 0, 0)),
+        ("--prores", "cutout.mov", "prores", (0, 0, 0, 0)),
+        ("--background=#0040ff", "cutout.mp4", "h264", (0, 64, 255, 255)),
+    ],
+)
+def test_ffmpeg_reads_the_cutout_at_full_size(tmp_path, options, name, decoder, around):
+    pictures = [square(12 + 4 * n, 20, 24, (97, 65)) for n in range(3)]
+    for _ in range(2):  # The second run must know the file as its own.
+        assert cli(lossless(tmp_path, pictures), tmp_path, "--save=cutout", options).exit_code == 0
+    with av.open(tmp_path / name) as container:
+        codec, stream = av.CodecContext.create(decoder, "r"), container.streams.video[0]
+        codec = codec if name == "cutout.webm" else stream.codec_context
+        frames = [frame for packet in container.demux(stream) for frame in codec.decode(packet)]
+    for picture, frame in zip(pictures, frames, strict=True):
+        subject, pixels = picture[..., :1] == RED[0], frame.to_ndarray(format="rgba")[:65, :97]
+        errors = np.abs(pixels - np.where(subject, (*RED, 255), around)).max(axis=2)
+        assert np.median(errors[subject[..., 0]]) <= 6
+        assert (errors > 80).mean() < 0.02
 
 
 def test_a_name_with_a_colon_is_a_file(clip, tmp_path, monkeypatch):

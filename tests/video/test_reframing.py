@@ -1,5 +1,6 @@
 """The camera on scenes whose subject is known, and the reframed clip with its sound."""
 
+import itertools
 from fractions import Fraction
 
 import numpy as np
@@ -9,10 +10,18 @@ from hypothesis import strategies as st
 from PIL import Image
 from skimage import data
 
-from gpu_saliency.video.motion import SmallFrame
+import gpu_saliency as gs
+from gpu_saliency.backends.objects import MaskRule
+from gpu_saliency.engine.execution import Findings
+from gpu_saliency.io.video import ColorTags, Frame
+from gpu_saliency.results.masks import objects_in
+from gpu_saliency.video.analysis import _tracked
+from gpu_saliency.video.frames import FrameResult
 from gpu_saliency.video.reframing import Reframer, window_size
+from gpu_saliency.video.shots import in_shots
+from gpu_saliency.video.tracking import Tracker
 from tests.clips import GREY, RED, av, decode, lossless, moving_square, square, write_clip
-from tests.video.support import cli, frame_counts, lines, read
+from tests.video.support import cli, contents, frame_counts, lines, read
 
 WIDTH, HEIGHT, SIDE = 160, 90, 20
 WINDOW = 50
@@ -29,10 +38,27 @@ def scene(*lefts, ground=GREY):
     return image, saliency
 
 
+def results(scenes, times):
+    """Run the stages of `detect_video` on known maps, and without smoothing them."""
+    scenes = list(scenes)
+    frames = (
+        Frame(image, image.shape[1::-1], index, time, 0.04, ColorTags(), None, None)
+        for index, ((image, *_), time) in enumerate(zip(scenes, times, strict=True))
+    )
+
+    def analysed(read):
+        _, saliency, confidence, *_ = *scenes[read.frame.index], 1.0
+        objects = objects_in(saliency, "numpy", MaskRule())
+        findings = Findings(saliency, objects, confidence if objects else 0.0)
+        return read, FrameResult(None, read.frame, read.shot, findings, "numpy")
+
+    for _, shot in itertools.groupby(in_shots(frames), lambda read: read.shot):
+        yield from (one for _, one in _tracked(map(analysed, shot), Tracker(itertools.count())))
+
+
 def windows(scenes, times=TIMES, aspect=Fraction(9, 16)):
-    reframer, boxes = Reframer(aspect), []
-    for (image, saliency, *confidence), time in zip(scenes, times, strict=True):
-        boxes += reframer.add(SmallFrame.of(image, saliency), time, *confidence)
+    reframer = Reframer(aspect)
+    boxes = [box for result in results(scenes, times) for box in reframer.add(result)]
     return np.array(boxes + reframer.finish())
 
 
@@ -102,6 +128,35 @@ def test_it_jumps_at_a_cut_between_two_fast_pans():
     assert np.flatnonzero(np.diff(starts(scenes))).tolist() == [99]
 
 
+def test_it_follows_each_shot_of_a_dim_conversation_whose_confidence_is_zero():
+    shots = [(np.uint8(0.15 * image), saliency, 0.0) for image, saliency in map(scene, (20, 120))]
+    assert starts([shots[n // 50 % 2] for n in range(200)]).tolist() == ([5] * 50 + [105] * 50) * 2
+
+
+@pytest.mark.parametrize(("level", "held"), [(0, 0), (255, 0), (0, 30)])
+def test_it_changes_sides_while_a_fade_hides_the_picture(level, held):
+    hidden = np.interp(np.arange(200), [90.5, 100.5, 100.5 + held, 110.5 + held], [0, 1, 1, 0])
+    lefts, noise = np.where(np.arange(200) <= 100, 20, 120), np.random.default_rng(0)
+    scenes = [
+        (
+            np.uint8(image + share * (0.99 * level - image) + noise.uniform(0, 2, image.shape)),
+            saliency * (share < 0.9),
+        )
+        for (image, saliency), share in zip(map(scene, lefts), hidden, strict=True)
+    ]
+    path = starts(scenes)
+    assert_in_view(lefts[hidden < 0.8], path[hidden < 0.8])
+    assert set(path[hidden < 0.8]) == {5, 105}
+
+
+def test_it_keeps_a_companion_who_fits_beside_the_leader():
+    image, _ = scene(40, 100)
+    saliency = scene(40)[1] + np.float32(0.8) * scene(100)[1]
+    boxes = windows([(image, saliency)] * 5, TIMES[:5], Fraction(1))
+    assert (boxes[:, 0] <= 40).all()
+    assert (boxes[:, 2] >= 120).all()
+
+
 def test_a_flash_is_no_cut_and_a_glance_moves_nothing():
     scenes = [scene(20)] * 200
     scenes[50] = scene(120, ground=(255, 255, 255))
@@ -127,14 +182,15 @@ def test_it_pans_to_another_subject_within_a_shot():
 
 def test_without_a_subject_it_stays_in_the_middle_or_where_it_was():
     assert starts([scene()] * 200).tolist() == [55] * 200
-    assert starts([(*scene(20), 0.0)] * 200).tolist() == [55] * 200
+    wall = [scene(20)] * 20 + [(scene(20)[0], scene(120)[1], 0.01)] * 180
+    assert starts(wall).tolist() == [5] * 200
     gone = [scene(20)] * 20 + [(scene(20)[0], scene()[1])] * 380
     assert starts(gone, np.arange(400) / 25).tolist() == [5] * 400
 
 
 def test_windows_follow_their_frames_by_a_bounded_time():
-    reframer, small_frame = Reframer(Fraction(1)), SmallFrame.of(*scene(20))
-    given_back = np.cumsum([len(reframer.add(small_frame, index / 10)) for index in range(300)])
+    reframer, frames = Reframer(Fraction(1)), results([scene(20)] * 300, np.arange(300) / 10)
+    given_back = np.cumsum([len(reframer.add(frame)) for frame in frames])
     assert (np.arange(300) - given_back).max() < 70
 
 
@@ -179,6 +235,41 @@ def test_a_fixed_size_and_the_sources_colour_tags(tmp_path):
     assert read(tmp_path / "crop.mp4")[0].pixels[64, 44].tolist() == pytest.approx(
         read(path)[0].pixels[32, 24].tolist(), abs=5
     )
+
+
+def test_crops_of_several_shapes_come_from_the_full_size_frames(tmp_path):
+    stripes = np.uint8(np.arange(192) % 4 // 2 * 24)[:, None]
+    pictures = [square(120, 40, 40, (192, 128)) + stripes] * 3
+    path, options = lossless(tmp_path, pictures), ["--aspect", "1:1", "--max-size", "48"]
+    assert cli(path, tmp_path, *PORTRAIT, *options).exit_code == 0
+    line = lines(tmp_path)[0]
+    assert line["crop"] == line["crops"]["crop_9x16.mp4"] == pytest.approx([26, 0, 44, 32], abs=1)
+    assert line["crops"]["crop_1x1.mp4"] == [16, 0, 48, 32]
+    assert read(tmp_path / "crop_9x16.mp4")[0].pixels.shape == (128, 72, 3)
+    for frame in read(tmp_path / "crop_1x1.mp4"):
+        assert np.abs(frame.pixels - pictures[0][:, 64:].astype(int)).mean() < 3
+
+
+def test_reframe_writes_what_the_command_does_and_replaces_only_its_own(clip, tmp_path):
+    options, target = {"method": "fasa", "backend": "numpy"}, tmp_path / "new/tall.mp4"
+    assert cli(clip, tmp_path / "out", *PORTRAIT).exit_code == 0
+    for _ in range(2):
+        boxes = gs.reframe(clip, target, aspect=9 / 16, **options)
+    assert boxes.tolist() == [line["crop"] for line in lines(tmp_path / "out")]
+    assert target.read_bytes() == (tmp_path / "out/crop.mp4").read_bytes()
+
+    other = write_clip(tmp_path / "other.mkv", moving_square(12), "ffv1")
+    other.write_bytes(other.read_bytes()[: other.stat().st_size * 2 // 3])
+    before = contents(tmp_path)
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        gs.reframe(other, target, **options)
+    with pytest.raises(FileExistsError, match="is the input"):
+        gs.reframe(clip, clip, overwrite=True, **options)
+    with pytest.raises(gs.VideoError, match="truncated"):
+        gs.reframe(other, target, overwrite=True, **options)
+    with pytest.raises(ValueError, match="writes an MP4"):
+        gs.reframe(clip, tmp_path / "tall.gif", **options)
+    assert contents(tmp_path) == before
 
 
 def write_clip_with_a_beep(path, codec, rate, picture_start, sound_start, layout="mono"):
@@ -229,6 +320,20 @@ def test_the_sound_stays_in_step(tmp_path, name, codec, rate, picture_start, sou
     assert cli(path, tmp_path, *PORTRAIT).exit_code == 0
     assert beeps(path) == pytest.approx([0.5], abs=0.03)
     assert beeps(tmp_path / "crop.mp4") == pytest.approx(beeps(path), abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("codec", "option", "name"),
+    [
+        ("aac", "--smoothing=0", "cutout.webm"),
+        ("libopus", "--smoothing=0", "cutout.webm"),
+        ("aac", "--prores", "cutout.mov"),
+    ],
+)
+def test_a_cutout_has_the_sound_in_step(tmp_path, codec, option, name):
+    path = write_clip_with_a_beep(tmp_path / "a.mkv", codec, 48_000, 0.2, 0)
+    assert cli(path, tmp_path, "--save", "cutout", option).exit_code == 0
+    assert beeps(tmp_path / name) == pytest.approx(beeps(path), abs=0.01)
 
 
 def test_aac_is_copied_and_carries_on_where_the_clock_restarts(tmp_path):

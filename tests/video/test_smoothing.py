@@ -8,13 +8,21 @@ from PIL import Image
 from skimage import data
 
 import gpu_saliency as gs
+from gpu_saliency.io.video import Frame
 from gpu_saliency.methods import METHODS
+from gpu_saliency.video.motion import SmallFrame
+from gpu_saliency.video.shots import ShotFrame
 from gpu_saliency.video.smoothing import Smoother
 from tests.clips import RED, lossless, moving_square, noisy, square, write_clip
 
 
 def detect(path, smoothing):
     return list(gs.detect_video(path, "fasa", backend="numpy", smoothing=smoothing))
+
+
+def shot_frame(image, time):
+    frame = Frame(image, image.shape[1::-1], 0, time, 0.04, None, None, None)
+    return ShotFrame(frame, SmallFrame.of(image), 0, ends_shot=False)
 
 
 def test_smoothing_calms_flicker_and_resets_at_a_cut(tmp_path):
@@ -56,7 +64,7 @@ def test_a_slow_drift_leaves_no_trail():
     for left in range(200, 260):
         image = square(left, 100, 200, (1280, 400))
         saliency = (image[..., 0] == RED[0]).astype(np.float32)
-        smoother.step(image, saliency, left / 25)
+        smoother.step(shot_frame(image, left / 25), saliency)
     columns = np.flatnonzero(saliency[200] > 0.5)
     assert (columns[0], columns[-1]) == pytest.approx((259, 458), abs=2)
 
@@ -95,5 +103,5 @@ def test_a_map_that_dims_for_a_frame_keeps_its_moving_edges():
     smoother = Smoother(0.3)
     for index, (image, level) in enumerate(zip(moving_square(3), (1, 1, 0.3), strict=True)):
         saliency = np.float32(level) * (image[..., 0] == RED[0])
-        smoother.step(image, saliency, index / 25)
+        smoother.step(shot_frame(image, index / 25), saliency)
     np.testing.assert_array_equal(saliency > 0.5, image[..., 0] == RED[0])
