@@ -4,13 +4,17 @@ start    the wait for the first map, by the number of files
 formats  the same images as loose files, as one tar and as one Parquet file
 memory   peak memory at ten times the members or rows
 crops    sized crops of 12-megapixel JPEGs, beside pyvips
+members  a shuffled list of a tenth of some shards' members, beside the same images as files
+boxes    reading a COCO file as large as train2017's, beside json.load
 host     on a GPU, the CPU time of a file beyond its decoding and its PNG
 """
 
 import argparse
 import io
 import itertools
+import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -30,6 +34,7 @@ from benchmarks.timing import Row, markdown
 from gpu_saliency.batch import pipeline, runner
 from gpu_saliency.batch.pools.startup import start_backend
 from gpu_saliency.datasets.settings import Settings
+from gpu_saliency.io import named
 from gpu_saliency.io.images import read_image
 from gpu_saliency.io.png import encode_png
 from gpu_saliency.methods import DEFAULT_METHOD, get_method
@@ -164,6 +169,55 @@ def crop_rows(scratch: Path, backend: str, count: int = 5) -> Iterator[Row]:
         yield {"Program": name, "CPU ms a file": ms}
 
 
+def member_rows(scratch: Path, backend: str, count: int = 2000) -> Iterator[Row]:
+    samples = write_photos(scratch, (400, 300))
+    shards = [write_dataset(samples, scratch / f"{number}.tar", count) for number in range(2)]
+    names = [f"{shard}::{number:07}.jpg" for shard in shards for number in range(0, count, 10)]
+    random.Random(0).shuffle(names)
+    (listing := scratch / "members.txt").write_text("\n".join(names))
+    (folder := scratch / "files").mkdir()
+    for number, name in enumerate(names):
+        (folder / f"{number}.jpg").write_bytes(named.fetch(name))
+    runs = (partial(run_here, one, DEFAULT_METHOD, backend) for one in (folder, listing))
+    for name, ms in zip(("Files", "SHARD::MEMBER"), least_ms(len(names), *runs), strict=True):
+        yield {"Input": name, "CPU ms an image": ms}
+
+
+_READ_COCO = {
+    "json.load": "json.load(open(path))",
+    "run --boxes": "from gpu_saliency.io import coco, temporary_index\n"
+    "with temporary_index.open_index() as index: coco.CocoBoxes(index, path)",
+}
+
+
+def box_rows(
+    scratch: Path, backend: str, images: int = 118_287, boxes: int = 860_001
+) -> Iterator[Row]:
+    chance, path = random.Random(0), scratch / "instances.json"
+    outline = json.dumps([[round(chance.uniform(0, 480), 2) for _ in range(52)]])
+    with path.open("w") as file:
+        records = [{"id": n, "file_name": f"{n:012}.jpg", "width": 640} for n in range(images)]
+        file.write(f'{{"images": {json.dumps(records)}, "annotations": [')
+        for number in range(boxes):
+            box = [round(chance.uniform(0, 240), 2) for _ in range(4)]
+            fields = {"id": number, "image_id": chance.randrange(images), "category_id": 1}
+            text = json.dumps(fields | {"bbox": box, "iscrowd": 0, "area": 1.5})[:-1]
+            file.write(f'{"," * bool(number)}{text}, "segmentation": {outline}}}')
+        file.write("]}")
+    for name, code in _READ_COCO.items():
+        program = f"import json, sys\npath = sys.argv[1]\n{code}"
+        with subprocess.Popen([sys.executable, "-c", program, path], cwd=CHECKOUT) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise RuntimeError(f"{name} failed")
+        yield {
+            "Reader": name,
+            "File, MB": path.stat().st_size / 1e6,
+            "CPU s": usage.ru_utime + usage.ru_stime,
+            "Peak MB": usage.ru_maxrss / 1e3,
+        }
+
+
 def host_rows(scratch: Path, backend: str, count: int = 1280) -> Iterator[Row]:
     if not start_backend(get_method(DEFAULT_METHOD), backend).on_gpu:
         return
@@ -197,6 +251,8 @@ SECTIONS = {
     "formats": format_rows,
     "memory": memory_rows,
     "crops": crop_rows,
+    "members": member_rows,
+    "boxes": box_rows,
     "host": host_rows,
 }
 
