@@ -54,16 +54,22 @@ def folders_and_files(arguments: Sequence[str]) -> tuple[dict[str, Patterns], li
 
 def expand_lists(files: list[Input], column: str | None) -> Iterator[Input]:
     """Yield the single files, with each list and each table of links replaced by what it names."""
+    # Asking a table on a web server takes its whole download, so one with images answers for all.
+    holds_images = False
     for source in files:
         file, name = source.location, storage.at(source.location).naming_path()
         if name.lower().endswith(_LIST_SUFFIXES):
             yield from _listed(file)
-        elif column and (TEXT_TABLE.search(name) or has_links(file, column)):
-            yield from _linked(file, column)
         elif TEXT_TABLE.search(name):
-            yield source._replace(error="this is a table. Name its column of links with --column")
-        else:
+            unnamed = source._replace(
+                error="this is a table. Name its column of links with --column"
+            )
+            yield from _linked(file, column) if column else [unnamed]
+        elif not column or holds_images or (is_linked := has_links(file, column)) is None:
             yield source
+        else:
+            holds_images = not is_linked
+            yield from _linked(file, column) if is_linked else [source]
 
 
 def _listed(file: str) -> Iterator[Input]:

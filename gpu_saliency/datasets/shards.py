@@ -142,6 +142,9 @@ class ShardFormat(DatasetFormat):
         """If the run copied its sources, the input may be deleted, or on a server, or expired."""
         shard = storage.at(input_file(line))
         is_copy = SOURCE in output_file_sizes(line) and (shard.is_remote or not shard.exists())
+        linked, column = None if is_copy else line["linked_files"], line["settings"]["column"]
+        if linked and linked != self.linked_files(shard.path, column):
+            raise StoredError("a file that its table points to has changed. Run it again")
         with (
             self._open_verified(root, line) if is_copy else _open_unchanged(line) as file,
             self._open_sources(file, line, is_copy) as fetch,

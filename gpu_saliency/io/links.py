@@ -83,16 +83,17 @@ def is_table_name(path: str) -> bool:
     return bool(TEXT_TABLE.search(name) or parquet.EXTENSION.search(name))
 
 
-def has_links(path: str, column: str) -> bool:
-    """Say whether a file is a table with text in this column. A damaged one is not."""
+def has_links(path: str, column: str) -> bool | None:
+    """Say whether a table has text in a column. None means no such table, or no such column."""
     name = storage.at(path).naming_path()
     with suppress(OSError, ValueError):
         if TEXT_TABLE.search(name):
             return any(read_links(path, column))
         if parquet.EXTENSION.search(name):
             with storage.at(path).open_in_place() as file:
-                return parquet.ParquetReader(file).holds_text(column)
-    return False
+                reader = parquet.ParquetReader(file)
+                return reader.holds_text(column) if column in reader.schema.names else None
+    return None
 
 
 def read_links(path: str, column: str) -> Iterator[tuple[int, str]]:

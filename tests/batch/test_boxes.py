@@ -6,12 +6,16 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import ndimage
 from typer.testing import CliRunner
 
 import gpu_saliency as gs
 from gpu_saliency.cli import app
 from gpu_saliency.core import run_lengths
+from gpu_saliency.methods.precise import network
 from tests.batch.support import make_parquet, make_tar, pixels_of
+from tests.methods.precise.test_steps import blocks
+from tests.network import StandInSegmenter
 
 mask_tools = pytest.importorskip("pycocotools.mask")
 # pycocotools 2.0.11 calls NumPy in a way that NumPy 2 has deprecated.
@@ -126,7 +130,7 @@ def test_boxes_come_back_as_masks_with_their_ids(boxes, photos, out, tmp_path, k
         assert not empty.mask().any()
 
 
-@pytest.mark.parametrize("method", ["fasa", "fusion", "ensemble", "gmr", "rbd"])
+@pytest.mark.parametrize("method", ["fasa", "fusion", "ensemble", "gmr", "rbd", "semantic"])
 def test_every_method_takes_boxes(boxes, out, tmp_path, method):
     coco_file(tmp_path)
     boxes("--save", "cutout,crop,overlay", "--max-size", 50, method=method)
@@ -134,6 +138,35 @@ def test_every_method_takes_boxes(boxes, out, tmp_path, method):
         exported(out, "--rle")["annotations"][3]["segmentation"]
     )
     np.testing.assert_allclose([x, y, width, height], [20, 20, 50, 20], atol=6)
+
+
+def test_precise_encodes_each_image_once_for_all_its_boxes(
+    boxes, photos, out, tmp_path, monkeypatch
+):
+    Image.fromarray(pixels_of(photo()) - 1).save(photos / "b.png")  # A twin would be remembered.
+    segmenter = StandInSegmenter()
+    monkeypatch.setattr(network, "load_segmenter", lambda *_: segmenter)
+    coco_file(tmp_path)
+    boxes("--save", "mask", method="precise")
+    assert (sum(segmenter.encoded), sum(segmenter.decoded)) == (2, 4)
+    areas = [one["area"] for one in exported(out)["annotations"][1:]]
+    np.testing.assert_allclose(areas, [600, 600, 1000], rtol=0.1)
+
+
+@pytest.mark.parametrize("kind", ["files", "parquet"])
+def test_objects_of_precise_that_touch_are_stored_apart(run, photos, out, kind):
+    photos.mkdir()
+    Image.fromarray(blocks()).save(source := photos / "1.png")
+    if kind == "parquet":
+        source = make_parquet(photos / "1.parquet", {"image": [source.read_bytes()]})
+    run(source, "-o", out, "--save", "cutout", "--set", "size=256", method="precise")
+    expected = gs.detect(blocks(), gs.Precise(size=256), backend="numpy")
+    (stored,) = gs.read_results(out)
+    annotations = exported(out, "--rle")["annotations"]
+    assert len(annotations) == len(expected.objects) > ndimage.label(expected.mask())[1]
+    for index, annotation in enumerate(annotations):
+        for mask in (mask_tools.decode(annotation["segmentation"]), stored.object_mask(index)):
+            np.testing.assert_array_equal(mask, expected.object_mask(index))
 
 
 def test_changed_boxes_redo_their_image_only(boxes, run, photos, out, tmp_path):

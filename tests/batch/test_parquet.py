@@ -136,6 +136,8 @@ def test_a_linked_file_that_changes_or_appears_redoes_its_table(run, photos, out
     make(photos, "b.jpg")
     assert "2 images done" in rerun(0)
     make(photos, "a.jpg", size=(80, 40))
+    with pytest.raises(ValueError, match="points to has changed"):
+        next(gs.read_results(out)).read_source()
     assert "2 images done" in rerun(0)
     assert [line["width"] for line in gs.read_manifest(out)] == [80, 64]
     copies = [cell["bytes"] for cell in pq.read_table(out / "t.parquet")["image"].to_pylist()]

@@ -263,6 +263,13 @@ def test_an_exported_list_of_links_with_queries_can_be_run(run, site, out, tmp_p
     assert "/photo" not in site.requests
 
 
+def test_only_the_first_table_of_images_is_fetched_to_look_for_links(run, site, out, tmp_path):
+    table = make_parquet(tmp_path / "t.parquet", {"left": [encoded(0)]}).read_bytes()
+    site.files = dict.fromkeys(["/0.parquet", "/1.parquet"], table)
+    assert "2 images done" in run(f"{site.url}/{{0..1}}.parquet", "-o", out, "--column", "left")
+    assert site.requests == {"/0.parquet": 2, "/1.parquet": 1}
+
+
 def test_a_table_that_cannot_give_all_its_links_is_refused(run, tmp_path, out):
     (table := tmp_path / "t.csv").write_text('text,link\n"12 inch,a.jpg\nb,b.jpg\n')
     assert "Its columns are text, link" in run(table, "-o", out, "--column", "url", status=2)
