@@ -26,6 +26,7 @@ class AmbiguousNameError(ValueError):
 
 
 class _Annotation(NamedTuple):
+    id: str
     image_id: str
     text: str  # as JSON, which takes a fraction of a dict's memory
 
@@ -117,7 +118,7 @@ def _parse(file: IO[bytes]) -> Any:
         kept = {"id": next(numbers)} | fields | {"bbox": _checked_box(fields)}
         for replaced in ("segmentation", "area"):
             kept.pop(replaced, None)
-        return _Annotation(str(fields["image_id"]), json.dumps(kept))
+        return _Annotation(str(kept["id"]), str(fields["image_id"]), json.dumps(kept))
 
     with io.TextIOWrapper(file, encoding) as text:
         return json.load(text, object_hook=shrink)

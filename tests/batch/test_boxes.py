@@ -140,17 +140,15 @@ def test_every_method_takes_boxes(boxes, out, tmp_path, method):
     np.testing.assert_allclose([x, y, width, height], [20, 20, 50, 20], atol=6)
 
 
-def test_precise_encodes_each_image_once_for_all_its_boxes(
-    boxes, photos, out, tmp_path, monkeypatch
-):
+def test_precise_encodes_an_image_once_for_its_boxes(boxes, photos, out, tmp_path, monkeypatch):
     Image.fromarray(pixels_of(photo()) - 1).save(photos / "b.png")  # A twin would be remembered.
     segmenter = StandInSegmenter()
     monkeypatch.setattr(network, "load_segmenter", lambda *_: segmenter)
     coco_file(tmp_path)
     boxes("--save", "mask", method="precise")
     assert (sum(segmenter.encoded), sum(segmenter.decoded)) == (2, 4)
-    areas = [one["area"] for one in exported(out)["annotations"][1:]]
-    np.testing.assert_allclose(areas, [600, 600, 1000], rtol=0.1)
+    areas = [one["area"] for one in exported(out)["annotations"][1::2]]
+    np.testing.assert_allclose(areas, [600, 1000], rtol=0.1)
 
 
 @pytest.mark.parametrize("kind", ["files", "parquet"])
@@ -226,6 +224,7 @@ def test_an_image_is_found_by_the_end_of_its_path(boxes, out, tmp_path, names, e
         ({"images": [{"id": 1, "file_name": name} for name in "ab"]}, "two images have the id 1"),
         ({"annotations": [{"image_id": 1, "caption": "a bar"}]}, "each annotation needs"),
         ({"annotations": [{"id": 4, "image_id": 1, "bbox": [1, 2]}]}, "annotation 4 is not"),
+        ({"annotations": [{"id": 4, "image_id": 1, "bbox": [1] * 4}] * 2}, "have the id 4"),
         ({"categories": ["cat"]}, "each category needs"),
     ],
 )
