@@ -37,7 +37,7 @@ class CocoBoxes:
     def __init__(self, index: sqlite3.Connection, path: str) -> None:
         self._index = index
         index.execute("CREATE TABLE coco_images (name, id TEXT UNIQUE, fields, claimed_by)")
-        index.execute("CREATE TABLE coco_boxes (image_id TEXT, fields)")
+        index.execute("CREATE TABLE coco_boxes (id TEXT, image_id TEXT, fields)")
         try:
             with storage.at(storage.absolute(path)).open_local() as file:
                 self.header = self._store(_parse(file))
@@ -91,7 +91,10 @@ class CocoBoxes:
             raise ValueError('each category needs an "id"')
         if not all(isinstance(one, _Annotation) for one in annotations):
             raise ValueError('each annotation needs an "image_id" and a "bbox"')
-        self._index.executemany("INSERT INTO coco_boxes VALUES (?, ?)", annotations)
+        self._index.executemany("INSERT INTO coco_boxes VALUES (?, ?, ?)", annotations)
+        query = "SELECT id FROM coco_boxes GROUP BY id HAVING count(*) > 1"
+        if repeated := self._index.execute(query).fetchone():
+            raise ValueError(f"two annotations have the id {repeated[0]}")
         for image in images:
             if not ("id" in _as_dict(image) and type(image.get("file_name")) is str):
                 raise ValueError('each image needs an "id" and a "file_name"')
