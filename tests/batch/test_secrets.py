@@ -93,6 +93,8 @@ def test_a_run_and_all_that_is_made_from_it(urls, site, tmp_path, table, data):
         f"run 1.jpg -o other --save cutout --background URL {QUICK}",
         f"run 1.jpg -o other --boxes URL {QUICK}",
         f"video URL -o other {QUICK}",
+        f"video 1.jpg URL -o other {QUICK}",
+        f"video 1.jpg -o other --save cutout --background URL {QUICK}",
         "export URL -o a.csv",
         "export out -o a.csv --relative-to URL --overwrite",
         "review URL -o a.html",
