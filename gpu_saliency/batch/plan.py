@@ -71,7 +71,8 @@ class Planner:
             if SOURCE in kinds and not (is_shard or source.error):
                 job = job._replace(
                     conflict="--save source copies the members of shards and the columns of "
-                    f"Parquet files, and {source.path} is neither."
+                    f"Parquet files, and {source.path} is neither. gpu-saliency export packs "
+                    "any inputs with their results."
                 )
             if self.boxes:
                 if (boxed := self.boxes.attach(job)) is None:

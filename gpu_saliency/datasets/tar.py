@@ -183,18 +183,12 @@ class TarFormat(ShardFormat):
                 if not (chosen or is_copied):
                     report.not_images += len(members) - len(all_images)
                 contents = {one: _read(shard, one) for one in members if is_copied}
-                copies = {
-                    _ending(member.name): config.aligned(content)
-                    if member in all_images
-                    else content
-                    for member, content in contents.items()
-                    if isinstance(content, bytes)
-                }
+                copies = _copies(contents, all_images, config)
                 start = _SampleStart(copies)
                 progress, size = members[0].offset / shard.size, sum(map(len, copies.values()))
                 blank = EncodedImage(None, None, key, row, progress, start, size)
-                if not images and _is_sample(members):
-                    yield from [_lacks(blank, members, chosen)] if chosen else []
+                if not images and chosen and _is_sample(members):
+                    yield _lacks(blank, members, chosen)
                 elif not images and copies:
                     yield blank
                 # Read them one by one: frame.0001.jpg to frame.9999.jpg are all one sample.
@@ -277,6 +271,16 @@ def _image_members(members: list[Member], chosen: str | None) -> list[Member]:
         return [one for one in members if _ending(one.name).lower() == f".{chosen}"][:1]
     images = [member for member in members if is_image_name(member.name)]
     return sorted(images, key=_photo_first) if len(images) > 1 else images
+
+
+def _copies(
+    contents: dict[Member, bytes | ImageError], images: set[Member], config: RunConfig
+) -> dict[str, bytes]:
+    return {
+        _ending(member.name): config.aligned(content) if member in images else content
+        for member, content in contents.items()
+        if isinstance(content, bytes)
+    }
 
 
 def _named_members(members: list[Member], images: list[Member], job: Job) -> list[Member]:

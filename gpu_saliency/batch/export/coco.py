@@ -14,7 +14,7 @@ from gpu_saliency.batch.export.masks import ExportedImage
 from gpu_saliency.core.extras import require
 from gpu_saliency.core.polygons import polygons
 from gpu_saliency.io.coco import HEADER_NAME, Header
-from gpu_saliency.io.manifest.fields import Line
+from gpu_saliency.io.manifest.fields import BoxesFields, Line
 
 _HEADER = {
     "info": {"description": "Salient objects, found by gpu-saliency"},
@@ -54,9 +54,10 @@ def write_coco(
     with tempfile.TemporaryFile() as annotations:
         for number, image in enumerate(images, 1):
             fields = {"id": number} | _image(image)
-            numbered = enumerate(_given(image) if image.line["boxes"] else _annotations(image), 1)
-            found = [{"id": count + n} | one | {"image_id": fields["id"]} for n, one in numbered]
-            if header or image.line["boxes"]:
+            boxes = image.line["boxes"]
+            numbered = enumerate(_given(image, boxes) if boxes else _annotations(image), count + 1)
+            found = [{"id": n} | one | {"image_id": fields["id"]} for n, one in numbered]
+            if header or boxes:
                 ids = {("image", fields["id"]), *(("annotation", one["id"]) for one in found)}
                 _check_given_ids(image, header, ids & given_ids)
                 given_ids |= ids
@@ -76,19 +77,16 @@ def _image(image: ExportedImage) -> dict[str, object]:
     fields |= {"key": line["key"], "confidence": line["confidence"]}
     if not (boxes := line["boxes"]):
         return fields
-    is_renamed = image.name != line["input"]  # by --relative-to
-    return (
-        boxes["image"] | fields | ({} if is_renamed else {"file_name": boxes["image"]["file_name"]})
-    )
+    if image.name == line["input"]:  # Only --relative-to replaces the file's own name.
+        fields["file_name"] = boxes["image"]["file_name"]
+    return boxes["image"] | fields
 
 
-def _given(image: ExportedImage) -> Iterator[dict[str, object]]:
+def _given(image: ExportedImage, boxes: BoxesFields) -> Iterator[dict[str, object]]:
     """Give back every annotation. One in whose box nothing was found is outlined by that box."""
     indices = (found.get("box_index") for found in image.line["objects"])
     answers = dict(zip(indices, _annotations(image), strict=True))
-    for index, given in enumerate(
-        image.line["boxes"]["annotations"] if image.line["boxes"] else ()
-    ):
+    for index, given in enumerate(boxes["annotations"]):
         x, y, width, height = given["bbox"]
         corners = [x, y, x + width, y, x + width, y + height, x, y + height]
         unanswered = {
@@ -106,7 +104,8 @@ def _check_given_ids(
 ) -> None:
     if header is None:
         raise ValueError(f"The folder has lost {HEADER_NAME}. Repeat the run with --boxes.")
-    for kind, number in repeated:
+    if repeated:
+        kind, number = max(repeated, key=str)
         raise ValueError(
             f"The {kind} id {number} of {image.name} is taken, as by another COCO file's. Choose "
             "one file's images with --where."
