@@ -18,6 +18,14 @@ _MAX_NAME_BYTES = 255
 _CAPTION_NAMES = ("txt", "caption", "text")
 
 
+def decode_text(content: bytes) -> str:
+    """Read UTF-8, UTF-16 or UTF-32, and else the code page in which Windows saves Western text."""
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        return content.decode("cp1252", "replace")
+
+
 class Source(NamedTuple):
     """An input's image file, with what its dataset keeps beside it."""
 
@@ -36,7 +44,7 @@ class Source(NamedTuple):
     def caption(self) -> str:
         for name in _CAPTION_NAMES:
             if text := self.members.get(f".{name}"):
-                return text.decode(json.detect_encoding(text), "replace").strip()
+                return decode_text(text).strip()
         fields = {} if self.row is None else self.row.to_pylist()[0]
         with suppress(KeyError, TypeError, ValueError):
             fields = dict(json.loads(self.members[".json"]))

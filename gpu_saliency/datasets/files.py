@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from gpu_saliency.datasets.base import DatasetFormat, FetchSource, Source, Writer
+from gpu_saliency.datasets.base import DatasetFormat, FetchSource, Source, Writer, decode_text
 from gpu_saliency.datasets.jobs import EncodedImage, Outcome, Report, RunConfig
 from gpu_saliency.datasets.verification import INPUT_CHANGED, Fetch, StoredError, output_path
 from gpu_saliency.io import encoders, storage
@@ -83,5 +83,9 @@ def _source(line: Line) -> Source:
     if file.is_remote and recorded and checksum([image[: recorded.length]]) != recorded:
         raise StoredError(INPUT_CHANGED)
     beside = {ending: storage.at(stem + ending) for ending in _SIDECAR_ENDINGS}
-    members = {ending: one.read_bytes() for ending, one in beside.items() if one.exists()}
+    members = {
+        ending: decode_text(sidecar.read_bytes()).encode()  # Loaders take only UTF-8.
+        for ending, sidecar in beside.items()
+        if sidecar.exists() and not sidecar.is_folder()
+    }
     return Source(image, members)

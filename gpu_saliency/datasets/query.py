@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, cast
 
 from gpu_saliency.io.manifest import index_manifest, indexed_lines
-from gpu_saliency.io.manifest.fields import Line
+from gpu_saliency.io.manifest.fields import Line, has_outlines
 from gpu_saliency.io.temporary_index import open_index, pack
 from gpu_saliency.results.products import PRODUCTS
 
@@ -54,6 +54,14 @@ def _crops(line: Line) -> str | None:
     return json.dumps(crops, ensure_ascii=False) if crops else None
 
 
+def _objects(line: Line) -> str:
+    """An outline could be longer than a spreadsheet's cell may be."""
+    objects: list[Any] = line["objects"]
+    if has_outlines(line):
+        objects = [{name: found[name] for name in found if name != "rle"} for found in objects]
+    return json.dumps(objects)
+
+
 def _object_count(line: Line) -> int | None:
     return len(line["objects"]) if line["status"] == "ok" else None
 
@@ -79,7 +87,7 @@ COLUMNS = {
     **{kind: _output(kind) for kind in PRODUCTS},
     "crops": Column("string", _crops),
     "subject_share": Column("float64", _subject_share),
-    "objects": Column("string", lambda line: json.dumps(line["objects"])),
+    "objects": Column("string", _objects),
 }
 # Every number is REAL, since SQLite would round down the quotient of integers in "width / height".
 _CREATE_RESULTS = "CREATE TABLE results (id INTEGER PRIMARY KEY, {})".format(
@@ -107,8 +115,8 @@ class Query:
         return indexed_lines(self._index, f"WHERE position IN ({ids})")
 
     def has_input(self, path: str) -> bool:
-        """Say whether a file is an input of the run, selected or not."""
-        return any(self.sql("SELECT 1 FROM files WHERE file = ?", pack(path)))
+        """Say whether a file is an input of the run, selected or not, or a list of its inputs."""
+        return any(self.sql("SELECT 1 FROM lines WHERE ? IN (file, value0)", pack(path)))
 
 
 @contextmanager
@@ -118,10 +126,10 @@ def open_query(
     """Index a manifest. Only the columns that `where` reads, and these, get their values."""
     names = sorted({*columns, *columns_read(where)})
     with open_index() as index:
-        index_manifest(index, folder, [COLUMNS[name].for_sql for name in names])
+        index_manifest(index, folder, [_list, *(COLUMNS[name].for_sql for name in names)])
         index.execute(_CREATE_RESULTS)
         filled = ", ".join(["id", *(f"`{name}`" for name in names)])
-        values = ", ".join(["position", *(f"value{number}" for number in range(len(names)))])
+        values = ", ".join(["position", *(f"value{number}" for number, _ in enumerate(names, 1))])
         index.execute(f"INSERT INTO results ({filled}) SELECT {values} FROM current")
         index.execute("CREATE TABLE matches (id INTEGER PRIMARY KEY)")
         with _as_bad_condition(where):
@@ -146,6 +154,10 @@ def columns_read(where: str | None) -> set[str]:
         index.set_authorizer(note)
         index.execute(_selection(where))
     return {name for name in COLUMNS if name in names}
+
+
+def _list(line: Line) -> bytes | None:
+    return pack(line["list"]) if line["list"] else None
 
 
 def _selection(where: str | None) -> str:

@@ -93,7 +93,7 @@ def test_files_shards_and_tables_become_one_aligned_dataset(
         Image.new("RGB", (64, 48), "white").save(photos / f"0{number}.jpg")
     files = {
         "1.v2.jpg": photo(0, 6),
-        "1.v2.txt": b"file",
+        "1.v2.txt": "filé".encode("utf-16"),
         "2.png": photo(1, 3, "PNG"),
         "3.jpg": b"",
     }
@@ -108,7 +108,7 @@ def test_files_shards_and_tables_become_one_aligned_dataset(
     assert "10 images to 2 shards" in said
     assert "2 left out that failed" in said
     found = load(tmp_path / "new")
-    assert sorted(text or "" for *_, text in found) == [""] * 6 + ["a", "b", "file", "row"]
+    assert sorted(text or "" for *_, text in found) == [""] * 6 + ["a", "b", "filé", "row"]
     for picture, saliency, _ in found:
         is_red = np.asarray(picture)[..., 1] < 130
         is_salient = np.asarray(saliency.convert("L")) > 127
@@ -162,13 +162,14 @@ def test_a_tables_columns_keep_their_types(run, photos, out, tmp_path, is_input_
 def test_what_only_a_late_sample_has_is_not_lost(run, photos, out, tmp_path, monkeypatch):
     pandas = pytest.importorskip("pandas")
     monkeypatch.setattr(samples, "_OPENING_SAMPLES", 1)
-    (make(photos, "1.jpg", "2.jpg") / "2.txt").write_text("late")
+    (make(photos, "1.jpg", "2.jpg") / "2.txt").write_text("läte", "cp1252")
+    (photos / "1.txt").mkdir()
     make_parquet(photos / "3.parquet", {"image": [encoded(0)], "label": [7]})
     run(photos, "-o", out)
     export(out, "-o", tmp_path / "a.parquet", "--images")
     assert [list(cell) for cell in pandas.read_parquet(tmp_path / "a.parquet").others] == [
         [],
-        [{"name": "txt", "content": b"late"}],
+        [{"name": "txt", "content": "läte".encode()}],
         [{"name": "json", "content": b'{"label": 7}'}],
     ]
 

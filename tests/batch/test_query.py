@@ -75,6 +75,8 @@ def test_a_list_of_any_names_is_an_input_of_run(run, photos, out, tmp_path):
     run(photos, "-o", out)
     command("export", out, "-o", tmp_path / "a.txt", "--where", "width = 64")
     run(tmp_path / "a.txt", "-o", tmp_path / "again")
+    arguments = tmp_path / "again", "-o", tmp_path / "a.txt", "--overwrite"
+    assert "is an input" in command("export", *arguments, status=2)
     found = [line["input"] for line in gs.read_manifest(tmp_path / "again")]
     assert sorted(found) == sorted(str(photos / name) for name in names)
 

@@ -110,7 +110,7 @@ def test_the_page_in_a_browser(run, photos, tmp_path):
         assert f"Wrote {count}" in command(*arguments)
 
 
-@pytest.mark.parametrize("save", ["map", "mask", "none"])
+@pytest.mark.parametrize("save", ["map", "mask", "cutout", "none"])
 def test_a_thumbnail_has_a_line_around_its_object(run, photos, out, tmp_path, save):
     run(make(photos, "a.png", size=(512, 384)), "-o", out, "--save", save)
     command("review", out, "-o", tmp_path / "a.html")
@@ -120,6 +120,7 @@ def test_a_thumbnail_has_a_line_around_its_object(run, photos, out, tmp_path, sa
     assert address.startswith("data:")
     with urlopen(address) as file:
         red, green, _ = pixels_of(file.read()).astype(int).transpose(2, 0, 1)
+    assert "No outlines" not in page.text
     line, square = (
         np.argwhere((green > 150) & (green > red + 60)),
         np.argwhere(picture(0, (512, 384))[..., 1] == 30),
@@ -138,6 +139,16 @@ def test_rare_confidences_are_shown_and_every_image_is_counted(run, photos, out,
     counts = json.loads(page.values("data-counts")[0])
     assert {n: c for n, c in enumerate(counts) if c} == {0: 1, 29: 1, 57: 1, 97: 1000, 100: 1}
     assert "No photo: its source cannot be read" in page.text
+
+
+def test_a_page_of_noise_and_long_captions_would_stay_under_15_mb(run, photos, out, tmp_path):
+    noise = np.random.default_rng(0).choice(np.uint8([0, 255]), (256, 256, 3))
+    (make(photos, "a.png") / "a.txt").write_text('"' * 10_000)
+    Image.fromarray(noise).save(photos / "a.png")
+    run(photos, "-o", out)
+    command("review", out, "-o", tmp_path / "a.html")
+    [card] = re.findall(r"<figure.*</figure>", Page(tmp_path / "a.html").text)
+    assert 300 * len(card) < 14e6
 
 
 def test_a_folder_of_the_first_release_has_a_page(tmp_path):

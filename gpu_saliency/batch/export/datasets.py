@@ -12,7 +12,7 @@ from typing import IO, Any
 from gpu_saliency.batch.export.samples import ExportedSample, in_groups
 from gpu_saliency.core.extras import require
 from gpu_saliency.datasets import parquet, tar
-from gpu_saliency.datasets.base import Source
+from gpu_saliency.datasets.base import Source, decode_text
 from gpu_saliency.datasets.query import valid_text
 from gpu_saliency.io.formats import PREFIX_BYTES, ImageError, recognize
 from gpu_saliency.io.images import is_image_name
@@ -20,7 +20,7 @@ from gpu_saliency.io.manifest.fields import has_outlines
 from gpu_saliency.io.parquet import FEATURES_KEY, features_of
 from gpu_saliency.results import products
 
-_EMPTY = {".txt": b"", ".caption": b"", ".json": b"{}"}
+_EMPTY = {".txt": b"", ".caption": b"", ".json": b"null"}
 _TEXT_ENDINGS = (".txt", ".caption", ".cls", ".json")
 
 
@@ -34,8 +34,12 @@ class TarDataset:
         # They also expect the same members in each sample, whether or not it has a caption.
         seen = {ending for source in sources for ending in source.members}
         self._defaults = {ending: empty for ending, empty in _EMPTY.items() if ending in seen}
-        # An empty list of objects would show no type.
-        example = next((n for n, sample in enumerate(first) if sample.line["objects"]), 0)
+        # An empty list or a null shows no type, so the fullest sample must come early.
+        fullness = [
+            (bool(sample.line["objects"]), _filled_fields(source))
+            for sample, source in zip(first, sources, strict=True)
+        ]
+        example = fullness.index(max(fullness))
         if example >= tar.SAMPLES_THAT_DECIDE:
             first.insert(0, first.pop(example))
 
@@ -136,11 +140,20 @@ class ParquetDataset:
             elif self._types[ending].num_fields:
                 cells[ending] = {"bytes": content}
             elif ending.endswith(_TEXT_ENDINGS):
-                cells[ending] = content.decode(json.detect_encoding(content), "backslashreplace")
+                cells[ending] = decode_text(content)
             else:
                 cells[ending] = content
         named = [{"name": valid_text(name[1:]), "content": one} for name, one in others.items()]
         return cells | {"others": named}
+
+
+def _filled_fields(source: Source) -> int:
+    try:
+        fields = json.loads(source.members[".json"])
+    except (KeyError, ValueError):
+        return 0
+    values = fields.values() if isinstance(fields, dict) else [fields]
+    return sum(value not in (None, []) for value in values)
 
 
 def _beyond(schema: Any, known: Any) -> list[str]:
