@@ -75,10 +75,13 @@ def test_runs(name, monkeypatch):
             pytest.importorskip(module)
     if not gpu_count():
         monkeypatch.setenv("GPU_SALIENCY_BACKEND", "numpy")  # Numba would have to compile first.
+    monkeypatch.setenv("BETTER_METHOD", "fusion")  # In place of a network.
     fresh = runpy.run_path(str(FOLDER / "refresh.py"))["execute"](FOLDER / name)
     assert_clean(fresh)
     assert pictures_in_each_cell(fresh) == pictures_in_each_cell(stored(name))
     if name == "3-dataset.ipynb":  # A command that fails does not fail its cell.
-        assert re.findall(r"Exit status: (\d+)", text_of(fresh)) == ["1", "0"]
+        *statuses, saved = re.findall(r"Exit status: (\d+)", text_of(fresh))
+        assert statuses == ["1", "0", "0", "0", "0"]
+        assert saved == "0" or "No image is left" in text_of(fresh)  # `fusion` may save none.
         assert "17 images done, 1 failed" in text_of(fresh)
         assert re.search(r"bare texture +[1-9] +0\n", text_of(fresh))
