@@ -53,14 +53,26 @@ class _LatestShard(Generic[Opened]):
             yield self._opened
 
 
+class _OpenFiles:
+    def __init__(self, root: str) -> None:
+        self.pictures = _LatestShard(lambda kind, line: kind.open_pictures(root, line))
+        self.sources = _LatestShard(lambda kind, line: kind.open_sources(root, line))
+        self.lists = Lists()
+
+
 class RunReader:
     """Takes any lines of one run, from any thread. What is missing or stale is a `StoredError`."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.root = root = storage.absolute(os.fspath(folder))
-        self._pictures = _LatestShard(lambda kind, line: kind.open_pictures(root, line))
-        self._sources = _LatestShard(lambda kind, line: kind.open_sources(root, line))
-        self._lists = Lists()
+        self.root = storage.absolute(os.fspath(folder))
+        self._by_process = {os.getpid(): _OpenFiles(self.root)}
+
+    @property
+    def _files(self) -> _OpenFiles:
+        """A forked process, such as a DataLoader's worker, must not share a file's position."""
+        if (process := os.getpid()) not in self._by_process:
+            self._by_process[process] = _OpenFiles(self.root)
+        return self._by_process[process]
 
     def __reduce__(self) -> tuple[object, ...]:
         return RunReader, (self.root,)
@@ -71,7 +83,7 @@ class RunReader:
         if not (name := line["outputs"].get(kind)):
             return StoredError(f"the run saved no {kind}")
         try:
-            with self._pictures.opened(line) as fetch:
+            with self._files.pictures.opened(line) as fetch:
                 content = fetch(name, output_row(line)) or b""
             mark = find_mark(content[:HEAD_BYTES])
             check_output(name, (len(content), mark), (line["output_sizes"][kind], line["mark"]))
@@ -81,8 +93,8 @@ class RunReader:
 
     def source(self, line: Line) -> Source | StoredError:
         try:
-            location, fields = self._lists.find(line)
-            with self._sources.opened(line) as fetch:
+            location, fields = self._files.lists.find(line)
+            with self._files.sources.opened(line) as fetch:
                 source = fetch(line | {"input": location})
             return source if fields is None else source.with_row_as({".json": fields})
         except (OSError, ValueError) as error:

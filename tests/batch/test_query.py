@@ -118,6 +118,23 @@ def test_a_file_is_read_only_when_it_is_needed(done, photos):
     assert failed.line["error"] in str(failed.error)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_does_not_move_its_parents_place_in_a_shard(run, photos, out):
+    noise = np.random.default_rng(0).bytes(20_000)  # Each sample is larger than a file's buffer.
+    images = {f"{number}.jpg": encoded(number) + noise for number in range(4)}
+    run(make_tar(photos / "a.tar", images), "-o", out)
+    first, second, _, last = gs.read_results(out)
+    first.read_source()
+    if not (child := os.fork()):
+        try:
+            last.read_source()
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    assert second.read_source().image == images["1.jpg"]
+
+
 def test_memory_does_not_grow_with_the_manifest(done):
     peaks = []
     for count in (600, 1800):
