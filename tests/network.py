@@ -33,6 +33,7 @@ class StandIn:
         planes = colors.swapaxes(1, 2)
         offsets = abs(planes - backend.mean(planes, xp.ones_like(planes[:, :1])))
         attention = (0.05 + offsets[:, :1] + offsets[:, 1:2] + offsets[:, 2:]) / across**2
+        attention = xp.concatenate([attention, attention], axis=1)
         return PatchFeatures(middle, last, attention, offsets[:, :2] / 4, 1 + planes[:, 1:] / 4)
 
 

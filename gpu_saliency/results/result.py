@@ -25,6 +25,7 @@ from gpu_saliency.methods.given import GivenMap, as_map
 from gpu_saliency.results import crops, masks, mattes, padding
 from gpu_saliency.results.analysis import analyse
 from gpu_saliency.results.backgrounds import Background, BackgroundLike
+from gpu_saliency.results.attention import attended_window
 from gpu_saliency.results.contact_sheets import Panel, draw_sheet, to_png
 from gpu_saliency.results.drawing import Pixels
 
@@ -75,6 +76,7 @@ class Result(Generic[Kind]):
         self.map = cast(Kind, None) if findings.map is None else self._like_input(findings.map)
         self.objects, self.confidence = findings.objects, findings.confidence
         self._mask_rule, self.instances = findings.mask_rule, findings.instances
+        self._attention = findings.attention
 
     @overload
     @staticmethod
@@ -199,7 +201,7 @@ class Result(Generic[Kind]):
         mask = instances.union(chosen, saliency_map.shape)
         kept = instances.conformed(saliency_map * mask, mask)
         selection = copy.copy(self)
-        selection._adopt(Findings.of_instances(kept, chosen, self.confidence))
+        selection._adopt(Findings.of_instances(kept, chosen, self.confidence, self._attention))
         return selection
 
     def alpha(self) -> Kind:
@@ -294,6 +296,8 @@ class Result(Generic[Kind]):
         needs_mask = checked_flag("pad", pad) or margin is not None
         mask = self.mask() if needs_mask else None
         window = self._window_inside(aspect, margin, None if margin is None else mask)
+        if self._attention is not None and not pad:
+            window = attended_window(window, self._attention, self._host_map(), self.objects)
         return padding.enclosing_window(window, mask, float(aspect), margin) if pad else window
 
     def _window_inside(self, aspect: float, margin: float | None, mask: Any) -> crops.Box:

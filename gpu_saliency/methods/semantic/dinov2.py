@@ -41,7 +41,8 @@ class Dinov2(PretrainedModel):
             directions.append(unit[:, patches].contiguous())
             class_cosines.append(torch.linalg.vecdot(unit[:, patches], unit[:, :1]))
             norms.append(torch.linalg.vector_norm(tokens[:, patches], dim=2, dtype=torch.float32))
-        attention = outputs.attentions[-1][:, :, 0, patches].mean(1, keepdim=True)
+        blocks = outputs.attentions[middle_depth - 1], outputs.attentions[-1]
+        attention = torch.stack(blocks, 1)[..., 0, patches].mean(2)
         middle, last = directions
         return PatchFeatures(
             middle, last, attention, torch.stack(class_cosines, 1), torch.stack(norms, 1)

@@ -115,14 +115,14 @@ class Semantic(SuperpixelMethod):
 
 
 def _attention_in_pixels(estimate: Estimate) -> Array | None:
-    """Return each superpixel's centre, and its share of the class token's attention."""
-    if "attention" not in estimate.stages:  # A subclass has a `rate` of its own.
+    """Return each superpixel's centre, and the class token's attention there."""
+    if "focus" not in estimate.stages:  # A subclass has a `rate` of its own.
         return None
     regions = cast(SuperpixelRegions, estimate.regions)
     xp, windows = regions.backend.xp, regions.windows().astype(np.float32)[:, :, None]
     centres = windows[:, :2] + windows[:, 2:] * regions.superpixels.positions
-    shares = xp.exp(estimate.stages["attention"]) * regions.superpixels.areas
-    return xp.concatenate([centres, shares], axis=1)
+    attention = xp.exp(estimate.stages["focus"]) * regions.members
+    return xp.concatenate([centres, attention], axis=1)
 
 
 def _sample_at_centres(scene: Scene, patches: Array) -> Array:

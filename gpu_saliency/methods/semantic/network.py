@@ -17,7 +17,7 @@ class PatchFeatures(NamedTuple):
 
     middle: Array  # (N, P, C): each patch's token, layer-normalised and scaled to unit length
     last: Array  # (N, P, C): the same at the last depth
-    attention: Array  # (N, 1, P): from the class token in the last block, averaged over heads
+    attention: Array  # (N, 2, P): from the class token in that depth's block, averaged over heads
     class_cosines: Array  # (N, 2, P): the cosine between each patch's token and the class token
     norms: Array  # (N, 2, P): the Euclidean norm of each patch's token, before normalisation
 

@@ -51,11 +51,12 @@ CONFIDENCE_THRESHOLD, CONFIDENCE_SLOPE = 2.9, 4.3
 
 
 class Ratings(NamedTuple):
-    stages: Array  # (N, 4, P): a row for each name in STAGES
+    stages: Array  # (N, 5, P): a row for each name in STAGES
     confidence: Array  # (N, 1, 1)
 
 
-STAGES = "attention", "seeds", "ranked", "refitted"
+# The focus is the attention at the middle depth, which is highest on faces. It places crops.
+STAGES = "attention", "seeds", "ranked", "refitted", "focus"
 
 
 def logistic(backend: Backend, values: Array) -> Array:
@@ -71,8 +72,9 @@ class PatchRater:
     ) -> None:
         self._backend, self._xp, self._features = backend, backend.xp, features
         self._iterations, self._status = iterations, status
-        self._ones = self._xp.ones_like(features.attention)
-        self._log_attention = self._xp.log(features.attention + 1e-12)
+        logs = self._xp.log(features.attention + 1e-12)
+        self._log_focus, self._log_attention = logs[:, :1], logs[:, 1:]
+        self._ones = self._xp.ones_like(self._log_attention)
         side = math.isqrt(features.attention.shape[2])
         self._position_cues = self._xp.asarray(_position_cues(side))
         self._last_cosines = backend.inner_products(features.last, features.last)
@@ -85,8 +87,8 @@ class PatchRater:
         ranks = self._rank(self._affinities(distances, RANKING_TEMPERATURE), seeds)
         fitted = self._refit(ranks)
         probabilities = logistic(self._backend, SUBJECT_SLOPE * (fitted - SUBJECT_THRESHOLD))
-        stages = self._xp.concatenate([self._log_attention, seeds, ranks, probabilities], axis=1)
-        return Ratings(stages, self._confidence(seeds))
+        stages = [self._log_attention, seeds, ranks, probabilities, self._log_focus]
+        return Ratings(self._xp.concatenate(stages, axis=1), self._confidence(seeds))
 
     def _seeds(self, affinities: Array) -> Array:
         """Return a weighted sum of cues, each averaged over similar patches by `affinities`."""

@@ -45,7 +45,7 @@ def by_transformers(torch, folder, leading):
         outputs = model(planes, output_hidden_states=True, output_attentions=True)
         tokens = torch.stack([outputs.hidden_states[3], outputs.hidden_states[4]], 1)
         unit = torch.nn.functional.normalize(model.layernorm(tokens), dim=3)
-        attention = outputs.attentions[-1][:, :, 0, leading:].mean(1, keepdim=True)
+        attention = torch.stack(outputs.attentions[2:], 1)[..., 0, leading:].mean(2)
         cosines = (unit[:, :, leading:] * unit[:, :, :1]).sum(3)
         lengths = tokens[:, :, leading:].norm(dim=3)
         return unit[:, 0, leading:], unit[:, 1, leading:], attention, cosines, lengths

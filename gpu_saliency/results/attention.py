@@ -1,0 +1,67 @@
+"""Moves a crop window that cannot hold the whole subject to the part that a network attends to."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_saliency.core.objects import SalientObject
+from gpu_saliency.results.crops import Box
+from gpu_saliency.results.masks import levels
+
+_HEADROOM = 0.02  # of the window's length, left free beyond an object's end
+_STARTS = 256  # the most positions that are tried along an axis
+# Attention is raised to this power, so that a head outweighs a large body that gets a little.
+_SHARPNESS = 4
+_GOOD_ENOUGH = 0.9  # A window stays where it is if it has this share of the best score.
+
+
+def attended_window(
+    window: Box,
+    attention: NDArray[np.float32],
+    saliency_map: NDArray[Any],
+    objects: Sequence[SalientObject],
+) -> Box:
+    """Move a window along each axis on which the objects do not fit in it.
+
+    `attention` is (3, K): the x, the y and the attention of K points.
+    """
+    sides, corner = saliency_map.shape[::-1], list(window[:2])
+    points = np.clip(attention[:2].T.astype(int), 0, np.subtract(sides, 1))
+    saliency = levels(saliency_map[points[:, 1], points[:, 0]])
+    weights = attention[2].astype(float) ** _SHARPNESS * saliency
+    if not (objects and weights.any()):
+        return window
+    boxes = np.array([found.box for found in sorted(objects, key=lambda found: found.area)])
+    inside = ((boxes[:, None, :2] <= points) & (points < boxes[:, None, 2:])).all(axis=2)
+    # Where boxes overlap, a point counts for the smallest object.
+    shares = np.bincount(inside.argmax(axis=0), weights * inside.any(axis=0), len(boxes))
+    lengths = window[2] - window[0], window[3] - window[1]
+    for axis, length in enumerate(lengths):
+        spans = boxes[:, axis::2]
+        if np.ptp(spans) > length:
+            start = _best_start(corner[axis], length, points[:, axis], weights, spans, shares)
+            corner[axis] = min(max(start, 0), sides[axis] - length)
+    return corner[0], corner[1], corner[0] + lengths[0], corner[1] + lengths[1]
+
+
+def _best_start(
+    current: int,
+    length: int,
+    places: NDArray[Any],
+    weights: NDArray[Any],
+    spans: NDArray[Any],
+    shares: NDArray[Any],
+) -> int:
+    """Maximise the attention near the window's middle, plus that on the objects it holds whole."""
+    room = np.clip((length - np.ptp(spans, axis=1)) // 2, 0, round(_HEADROOM * length))
+    firsts, lasts = spans[:, 0] - room, spans[:, 1] + room
+    headroom = _HEADROOM * length
+    evenly = np.linspace(spans.min() - headroom, spans.max() + headroom - length, _STARTS)
+    starts = np.concatenate([[current], evenly.round(), firsts, lasts - length])[:, None]
+    offsets = (places - starts) / length
+    centred = np.maximum(4 * offsets * (1 - offsets), 0) @ weights
+    whole = ((starts <= firsts) & (lasts <= starts + length)) @ shares
+    scores = centred + whole
+    return current if scores[0] >= _GOOD_ENOUGH * scores.max() else int(starts[scores.argmax(), 0])
