@@ -26,6 +26,7 @@ from gpu_saliency.io.images import read_image
 from gpu_saliency.methods.networks import weights
 from gpu_saliency.methods.precise import grids, network
 from gpu_saliency.methods.precise.grids import iou
+from gpu_saliency.methods.precise.method import coarse_method
 from gpu_saliency.methods.semantic.network import load_network
 from gpu_saliency.metrics import read_mask
 from gpu_saliency.metrics.scores import score_image, summarize
@@ -45,7 +46,7 @@ def mask_rows(root: Path, method: gs.Precise, stride: int) -> Iterator[Row]:
             dataset.images.read(key, read_image).pixels,
             dataset.masks.read(key, read_mask),
         )
-        for name, each in {"precise": method, "semantic": method.semantic}.items():
+        for name, each in {"precise": method, "semantic": coarse_method(method)}.items():
             result = gs.detect(image, each)
             levels = np.rint(255 * result.map).astype(np.uint8)
             boundary = gs.metrics.boundary_f(result.mask(), truth)
@@ -84,7 +85,7 @@ def hint_rows(root: Path, method: gs.Precise, stride: int) -> Iterator[Row]:
 
 def score_objects(image: Any, objects: Any, method: gs.Precise) -> Iterator[tuple[str, float]]:
     """Yield the IoU that each way of choosing a labelled object reaches."""
-    methods = {"precise": method, "semantic": method.semantic, "ensemble": gs.Ensemble()}
+    methods = {"precise": method, "semantic": coarse_method(method), "ensemble": gs.Ensemble()}
     unaided = {name: gs.detect(image, methods[name]) for name in ("precise", "semantic")}
     for (x, y, width, height), truth in objects:
         for name, each in methods.items():
@@ -107,7 +108,10 @@ def cpu_rows(method: gs.Precise, images: dict[str, Sequence[Any]]) -> Iterator[R
     """Time each call in turns with the two encoders, by CPU time."""
     host, segmenter = get_backend("numpy"), network.load_segmenter(method.model, method.size, None)
     dinov2 = load_network(method.semantic_model, None)
-    square, patches = stack((method.size,) * 2, 1), semantic.network_inputs(method.semantic)[0]
+    square, patches = (
+        stack((method.size,) * 2, 1),
+        semantic.network_inputs(coarse_method(method))[0],
+    )
 
     def seconds(work: Callable[[], object]) -> float:
         start = time.process_time()

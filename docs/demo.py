@@ -8,7 +8,7 @@ import gpu_saliency as gs
 from gpu_saliency.results.contact_sheets import Panel, draw_sheet
 
 PHOTOS = ("coffee", "camera")
-METHODS = ("ensemble", "semantic")
+METHODS = ("ensemble", "precise")
 
 
 def row_of(name: str) -> list[Panel]:

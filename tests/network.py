@@ -54,7 +54,7 @@ class StandInSegmenter:
         return list(cells.mean(axis=(2, 4), dtype=np.float32))
 
     def decode(self, backend, questions):
-        assert len({(len(p.labelled_points()), p.ambiguous) for _, p in questions}) == 1
+        assert len({prompt.form for _, prompt in questions}) == 1
         self.decoded.append(len(questions))
         return [
             [

@@ -36,12 +36,12 @@ def attended_window(
     boxes = np.array([found.box for found in sorted(objects, key=lambda found: found.area)])
     inside = ((boxes[:, None, :2] <= points) & (points < boxes[:, None, 2:])).all(axis=2)
     # Where boxes overlap, a point counts for the smallest object.
-    shares = np.bincount(inside.argmax(axis=0), weights * inside.any(axis=0), len(boxes))
+    owners, weights = inside.argmax(axis=0), weights * inside.any(axis=0)
     lengths = window[2] - window[0], window[3] - window[1]
     for axis, length in enumerate(lengths):
         spans = boxes[:, axis::2]
         if np.ptp(spans) > length:
-            start = _best_start(corner[axis], length, points[:, axis], weights, spans, shares)
+            start = _best_start(corner[axis], length, spans, points[:, axis], owners, weights)
             corner[axis] = min(max(start, 0), sides[axis] - length)
     return corner[0], corner[1], corner[0] + lengths[0], corner[1] + lengths[1]
 
@@ -49,19 +49,23 @@ def attended_window(
 def _best_start(
     current: int,
     length: int,
-    places: NDArray[Any],
-    weights: NDArray[Any],
     spans: NDArray[Any],
-    shares: NDArray[Any],
+    places: NDArray[Any],
+    owners: NDArray[Any],
+    weights: NDArray[Any],
 ) -> int:
-    """Maximise the attention near the window's middle, plus that on the objects it holds whole."""
-    room = np.clip((length - np.ptp(spans, axis=1)) // 2, 0, round(_HEADROOM * length))
+    """Return the start of the window that holds the most attention.
+
+    An object that fits counts only if it is held whole. A larger one counts by the attention near
+    the window's middle.
+    """
+    headroom, spare = round(_HEADROOM * length), length - np.ptp(spans, axis=1)
+    room = np.clip(spare // 2, 0, headroom)
     firsts, lasts = spans[:, 0] - room, spans[:, 1] + room
-    headroom = _HEADROOM * length
-    evenly = np.linspace(spans.min() - headroom, spans.max() + headroom - length, _STARTS)
-    starts = np.concatenate([[current], evenly.round(), firsts, lasts - length])[:, None]
+    evenly = np.linspace(spans.min() - headroom, spans.max() + headroom - length, _STARTS).round()
+    starts = np.concatenate([[current], (firsts + lasts - length) // 2, evenly])[:, None]
     offsets = (places - starts) / length
-    centred = np.maximum(4 * offsets * (1 - offsets), 0) @ weights
-    whole = ((starts <= firsts) & (lasts <= starts + length)) @ shares
-    scores = centred + whole
+    is_whole = (starts <= firsts) & (lasts <= starts + length)
+    centrality = np.maximum(4 * offsets * (1 - offsets), 0)
+    scores = np.where(spare[owners] >= 0, is_whole[:, owners], centrality) @ weights
     return current if scores[0] >= _GOOD_ENOUGH * scores.max() else int(starts[scores.argmax(), 0])

@@ -24,8 +24,8 @@ from gpu_saliency.methods import Method
 from gpu_saliency.methods.given import GivenMap, as_map
 from gpu_saliency.results import crops, masks, mattes, padding
 from gpu_saliency.results.analysis import analyse
-from gpu_saliency.results.backgrounds import Background, BackgroundLike
 from gpu_saliency.results.attention import attended_window
+from gpu_saliency.results.backgrounds import Background, BackgroundLike
 from gpu_saliency.results.contact_sheets import Panel, draw_sheet, to_png
 from gpu_saliency.results.drawing import Pixels
 

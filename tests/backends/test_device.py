@@ -107,7 +107,7 @@ def test_a_call_waits_once_and_its_launches_do_not_grow(simulate, method, place)
     images = [cupy.asarray(image) if place == "device" else image for image in IMAGES[:5]]
     few, many = activity(cupy, images[:2], method), activity(cupy, images, method)
     assert few == many
-    assert few[0] == (3 if method == "precise" else 1)  # It chooses its prompts on the host.
+    assert few[0] == (4 if method == "precise" else 1)  # It chooses its prompts on the host.
 
 
 @pytest.mark.parametrize("wrong", ["dtype", "strides", "host", "device"])

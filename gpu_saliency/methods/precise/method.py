@@ -85,16 +85,12 @@ class Precise(Method):
         if self.size % _SIZE_STEP:
             raise ValueError(f"size must be a multiple of {_SIZE_STEP}, not {self.size}.")
 
-    @property
-    def semantic(self) -> Semantic:
-        return Semantic(model=self.semantic_model, plain_background=self.plain_background)
-
     def spec(self) -> Spec:
-        both = f"{weights.identify(self.model, weights.SAM2)} {self.semantic.spec().weights}"
+        both = f"{weights.identify(self.model, weights.SAM2)} {coarse_method(self).spec().weights}"
         return super().spec()._replace(weights=both)
 
     def prepare(self) -> None:
-        self.semantic.prepare()
+        coarse_method(self).prepare()
         runtime.prepare(self.model, weights.SAM2)
 
     def estimate(self, backend: Backend, batch: Batch) -> Estimate:
@@ -103,6 +99,11 @@ class Precise(Method):
         if not batch.hints or not any(batch.hints[0]):
             return steps.without_hints()
         return steps.from_hints() if batch.hints[0].names_subject else steps.corrected()
+
+
+def coarse_method(method: Precise) -> Semantic:
+    """Return the method that finds the subject for this one."""
+    return Semantic(model=method.semantic_model, plain_background=method.plain_background)
 
 
 class _Steps:
@@ -116,6 +117,7 @@ class _Steps:
         self._sizes = [(width, height) for _, width, height in batch.host_layout.tolist()]
         self._maps = np.zeros(batch.pixel_count, np.float32)
         self._squares = backend.squares(batch, batch.windows, method.size)
+        self._host_squares = to_host(self._squares)
         self._memory = self._recall() if len(batch) == 1 else None
 
     def without_hints(self) -> Estimate:
@@ -157,7 +159,7 @@ class _Steps:
 
     def _recall(self) -> _Remembered:
         """Encode a lone image, unless this is a further hint on one that is remembered."""
-        digest = hashlib.sha256(to_host(self._squares).tobytes()).digest()
+        digest = hashlib.sha256(self._host_squares.tobytes()).digest()
         key = self._method, self._segmenter, self._sizes[0], digest
         known = next((memory for memory in tuple(_remembered) if memory.key == key), None)
         if known and any(map(any, self._batch.hints)):
@@ -181,7 +183,7 @@ class _Steps:
 
     def _run_semantic(self) -> tuple[Estimate, list[Grid]]:
         """Return its estimate, and each image's map on the grid."""
-        coarse = self._method.semantic.estimate(self._backend, self._batch)
+        coarse = coarse_method(self._method).estimate(self._backend, self._batch)
         maps = to_host(coarse.paint("uint8"))
         pictures = (Image.fromarray(self._batch.plane(maps, i)) for i in range(len(self._batch)))
         shrunk = (picture.resize((self._side,) * 2, Image.Resampling.BOX) for picture in pictures)
@@ -193,16 +195,18 @@ class _Steps:
 
     def _paint_answers(self, image: int, answers: Sequence[network.Answer]) -> Iterator[Patch]:
         saliency_map, boxes = self._batch.plane(self._maps, image), self._batch.hints[image].boxes
+        fitter = painting.EdgeFitter(self._host_squares[image])
         if not boxes:
-            yield painting.paint(answers[0].logits, saliency_map)
+            yield painting.paint(fitter.saliency(answers[0].logits), saliency_map)
         for index, box in enumerate(boxes):
             limits = covered_pixels(box, self._sizes[image])
-            patch = painting.paint(answers[index].logits, saliency_map, limits)
+            patch = painting.paint(fitter.saliency(answers[index].logits), saliency_map, limits)
             yield patch._replace(box_index=index)
 
     def _estimate_of(self, subjects: Sequence[Subject], confidence: Array | None) -> Estimate:
         for image, subject in enumerate(subjects):
-            painting.paint(subject.logits, self._batch.plane(self._maps, image))
+            saliency = painting.EdgeFitter(self._host_squares[image]).saliency(subject.logits)
+            painting.paint(saliency, self._batch.plane(self._maps, image))
         return self._estimate(
             confidence, lambda i, mask: painting.divide(mask, prompting.owners(subjects[i]))
         )

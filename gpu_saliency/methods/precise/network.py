@@ -36,6 +36,12 @@ class Prompt(NamedTuple):
     points: Sequence[Point] = ()
     background_points: Sequence[Point] = ()
     ambiguous: bool = False  # Ask for three answers, such as a whole, a part and a smaller part.
+    previous: Grid | None = None  # the logits of an earlier answer, which this prompt corrects
+
+    @property
+    def form(self) -> tuple[int, bool, bool]:
+        """Prompts share a batch only if this is equal, since padding would change the answers."""
+        return len(self.labelled_points()), self.ambiguous, self.previous is None
 
     def labelled_points(self) -> list[tuple[float, float, Label]]:
         box = self.box
@@ -59,7 +65,7 @@ class Segmenter(Protocol):
     def decode(
         self, backend: Backend, questions: Sequence[tuple[Embedding, Prompt]]
     ) -> list[list[Answer]]:
-        """Answer prompts that have equally many points, and are all ambiguous or all not."""
+        """Answer prompts that all have the same `form`."""
 
 
 def load_segmenter(model: str, size: int, device: int | None) -> Segmenter:

@@ -1,31 +1,58 @@
 """From logits on the model's grid to an image's map, and to its objects' masks. All on the host."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
+from scipy import ndimage
 
-from gpu_saliency.core.instances import Mask, Patch
+from gpu_saliency.core.instances import OUTLINE_LEVEL, Mask, Patch
 from gpu_saliency.methods.precise import grids
-from gpu_saliency.methods.precise.network import Grid
+from gpu_saliency.methods.precise.network import GRID_STRIDE, Grid
 
 Window = tuple[int, int, int, int]  # x0, y0, x1, y1 in the image's pixels
 
-# The map rises evenly from 0 to 1 between these logits. A sigmoid would leave a haze far outside.
-RAMP = 2.0
 _REACH = 2  # the radius of the bicubic filter, in cells
+# The guided filter's window is 5 pixels of the guide, whose grey levels are from 0 to 255.
+_GUIDE_WINDOW, _LEAST_VARIANCE = 5, 100.0
+_INVISIBLE = 1 / 512  # A value under this is 0 in an 8-bit map.
 
 
-def paint(logits: Grid, saliency_map: Grid, limits: Window | None = None) -> Patch:
-    """Raise a map to the values of some logits, within limits, and return their own mask."""
+class EdgeFitter:
+    """Fits logits to an image's edges, by the guided filter of He, Sun and Tang (ECCV 2010).
+
+    It is made from the square that the model saw, and works at twice the grid's resolution.
+    """
+
+    def __init__(self, square: NDArray[np.uint8]) -> None:
+        grey = Image.fromarray(square).convert("L").reduce(GRID_STRIDE // 2)
+        self._guide = np.asarray(grey, np.float32) - np.float32(128)
+        self._mean = _box_mean(self._guide)
+        self._variance: Grid = _box_mean(self._guide**2) - self._mean**2 + _LEAST_VARIANCE
+
+    def saliency(self, logits: Grid) -> Grid:
+        """Return values in [0, 1]. Unlike a sigmoid, they leave no haze far from the outline."""
+        side = len(self._guide)
+        values = np.clip(_enlarged(logits, (side, side), (0, 0, side, side)), -1, 1)
+        mean = _box_mean(values)
+        slope: Grid = (_box_mean(self._guide * values) - self._mean * mean) / self._variance
+        fitted = _box_mean(slope) * self._guide + _box_mean(mean - slope * self._mean)
+        saliency = np.clip(0.5 + 0.5 * fitted, 0, 1)
+        return saliency * (saliency > _INVISIBLE)
+
+
+def paint(saliency: Grid, saliency_map: Grid, limits: Window | None = None) -> Patch:
+    """Raise a map to a grid's values, within limits, and return the grid's own mask."""
     height, width = saliency_map.shape
-    x0, y0, x1, y1 = _window(logits > -RAMP, (width, height), limits or (0, 0, width, height))
+    x0, y0, x1, y1 = _window(saliency > 0, (width, height), limits or (0, 0, width, height))
     if x0 >= x1 or y0 >= y1:
         return Patch(np.zeros((0, 0), bool))
-    values = np.clip(_enlarged(0.5 + logits / (2 * RAMP), (width, height), (x0, y0, x1, y1)), 0, 1)
+    values = np.clip(_enlarged(saliency, (width, height), (x0, y0, x1, y1)), 0, 1)
     target = saliency_map[y0:y1, x0:x1]
     np.maximum(target, values, out=target)
-    return Patch(values >= 0.5, x0, y0)
+    return Patch(values >= OUTLINE_LEVEL, x0, y0)
 
 
 def divide(mask: Mask, owners: Sequence[Grid]) -> list[Patch]:
@@ -45,6 +72,10 @@ def divide(mask: Mask, owners: Sequence[Grid]) -> list[Patch]:
         Patch(mask[y0:y1, x0:x1] & (winners[y0:y1, x0:x1] == index), x0, y0)
         for index, (x0, y0, x1, y1) in enumerate(windows)
     ]
+
+
+def _box_mean(values: NDArray[Any]) -> Grid:
+    return ndimage.uniform_filter(values, _GUIDE_WINDOW)
 
 
 def _window(cells: Mask, size: tuple[int, int], limits: Window) -> Window:

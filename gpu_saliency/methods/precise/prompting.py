@@ -31,7 +31,6 @@ COARSE_WEIGHT = 0.7  # The coarse map adds or takes this much of a logit, which 
 LEAST_PEAK = 2.0  # An island or a hole whose logits are all nearer to 0 is removed.
 MOST_CLICKS = 12
 SLIVER_DEPTH = 1.5  # Cells that are no deeper than this in a region are only an outline's error.
-MOST_AMBIGUOUS_POINTS = 2  # Without a box, so few points may mean a part or a whole.
 LEAST_REMAINDER = 0.1  # of the subject, after a background point has removed something
 
 
@@ -44,18 +43,23 @@ def find_subject(coarse: Grid) -> Asking[Subject]:
     """Outline what a coarse map in [0, 1] marks, and tell the things in it apart."""
     marked = coarse > 0.5
     outline = yield from _outline(marked)
-    outline += COARSE_WEIGHT * (2 * coarse - 1)
     things = yield from _find_things(marked | (outline > 0))
-    logits = np.maximum.reduce([outline, *things])
+    logits = np.maximum.reduce([outline, *things]) + COARSE_WEIGHT * (2 * coarse - 1)
     return Subject(grids.without_weak_islands(logits, LEAST_PEAK), things)
 
 
 def follow_hints(hints: Hints) -> Asking[list[Answer]]:
-    """Return an answer for each box, or one for the points if there is no box."""
+    """Return an answer for each box, or one for the points if there is no box.
+
+    The box, or else the first point, gives a first answer. The other points correct it.
+    """
     boxes, on, off = hints
-    ambiguous = not boxes and len(on + off) <= MOST_AMBIGUOUS_POINTS
-    answers = yield [Prompt(box, on, off, ambiguous) for box in boxes or [None]]
-    return [_cleaned(_whole_object(choices, on, off)) for choices in answers]
+    choices = yield [Prompt(box) for box in boxes] or [Prompt(points=on[:1], ambiguous=True)]
+    answers = [_whole_object(each, on, off) for each in choices]
+    if len(on + off) > (0 if boxes else 1):
+        box = boxes[0] if boxes else None
+        [answers] = yield [Prompt(box, on, off, previous=answers[0].logits)]
+    return [Answer(grids.without_weak_islands(one, LEAST_PEAK), score) for one, score in answers]
 
 
 def remove_from(subject: Subject, points: Sequence[Point]) -> Asking[Subject]:
@@ -106,13 +110,12 @@ def run_together(
                 asked[image] = next(procedure) if reply is None else procedure.send(reply)
             except StopIteration as end:
                 results[image] = end.value
-        # Padding would change a prompt's answers, so only prompts of one shape share a batch.
-        by_shape = defaultdict(list)
+        by_form = defaultdict(list)
         for image, prompts in asked.items():
             for at, prompt in enumerate(prompts):
-                by_shape[len(prompt.labelled_points()), prompt.ambiguous].append((image, at))
+                by_form[prompt.form].append((image, at))
         answers: dict[tuple[int, int], list[Answer]] = {}
-        for places in by_shape.values():
+        for places in by_form.values():
             questions = [(procedures[image][0], asked[image][at]) for image, at in places]
             answers.update(zip(places, segmenter.decode(backend, questions), strict=True))
         replies = {i: [answers[i, at] for at in range(len(asked[i]))] for i in asked}
@@ -182,7 +185,3 @@ def _whole_object(choices: list[Answer], on: Sequence[Point], off: Sequence[Poin
 
 def _spares(removed: Mask, subject: Mask) -> bool:
     return area(subject & ~removed) >= LEAST_REMAINDER * area(subject)
-
-
-def _cleaned(answer: Answer) -> Answer:
-    return Answer(grids.without_weak_islands(answer.logits, LEAST_PEAK), answer.score)

@@ -50,11 +50,14 @@ class Sam2(PretrainedModel):
     def _decode(self, embeddings: Sequence[Any], prompts: Sequence[Prompt]) -> list[list[Answer]]:
         rows = [[prompt.labelled_points()] for prompt in prompts]
         points = torch.tensor(rows, dtype=torch.float32, device=self.device)
+        previous = [prompt.previous for prompt in prompts if prompt.previous is not None]
+        masks = [torch.from_numpy(logits)[None] for logits in previous]
         outputs = self.model(
             image_embeddings=[torch.stack(scale) for scale in zip(*embeddings, strict=True)],
             # The model takes a pixel's index, and adds the half that leads to its centre.
             input_points=points[..., :2] * GRID_STRIDE - 0.5,
             input_labels=points[..., 2].long(),
+            input_masks=torch.stack(masks).to(self.device, self.precision) if masks else None,
             multimask_output=prompts[0].ambiguous,
         )
         logits = outputs.pred_masks[:, 0].cpu().float().numpy()

@@ -17,6 +17,7 @@ from gpu_saliency.methods.precise import grids, network, painting, prompting
 from gpu_saliency.methods.precise.grids import iou
 from gpu_saliency.results.result import results_of
 from tests.network import StandInSegmenter
+from tests.scenes import photo
 
 RED, BLUE, GREEN = (30, 30, 80, 100), (80, 40, 115, 100), (130, 20, 155, 45)
 SMALL = gs.Precise(size=256)
@@ -147,10 +148,11 @@ def smooth_noise(seed, count):
 def test_painting_in_windows_equals_resizing_whole_grids(seed, width, height):
     logits, *things = smooth_noise(seed, 4)
     painted = np.zeros((height, width), np.float32)
-    painting.paint(logits, painted)
-    whole = np.asarray(Image.fromarray(logits).resize((width, height), Image.Resampling.BICUBIC))
+    saliency = np.clip(0.5 + logits / 4, 0, 1)
+    painting.paint(saliency, painted)
+    whole = np.asarray(Image.fromarray(saliency).resize((width, height), Image.Resampling.BICUBIC))
     if min(width, height) >= len(logits):
-        assert np.allclose(painted, np.clip(0.5 + whole / (2 * painting.RAMP), 0, 1), atol=0.02)
+        assert np.allclose(painted, np.clip(whole, 0, 1), atol=1e-4)
     mask, covered = painted >= 0.5, np.zeros(painted.shape, int)
     for patch in painting.divide(mask, prompting.owners(prompting.Subject(logits, things))):
         covered[patch.window] += patch.mask
@@ -166,3 +168,12 @@ def test_weak_islands_go_as_in_hysteresis_thresholding(seed):
     islands = apply_hysteresis_threshold(logits, 0, 2)
     holes = apply_hysteresis_threshold(np.where(islands, -logits, abs(logits)), 0, 2)
     assert np.array_equal(grids.without_weak_islands(logits, 2) > 0, ~holes)
+
+
+def test_edges_are_fitted_as_by_opencvs_guided_filter():
+    cv2 = pytest.importorskip("cv2")
+    square, [logits] = photo(1, 96, 96), smooth_noise(1, 1) + 3
+    guide = np.asarray(Image.fromarray(square).convert("L").reduce(2))
+    values = np.clip(Image.fromarray(logits).resize((48, 48), Image.Resampling.BICUBIC), -1, 1)
+    expected = np.clip(0.5 + cv2.ximgproc.guidedFilter(guide, values, 2, 100) / 2, 0, 1)
+    assert np.allclose(painting.EdgeFitter(square).saliency(logits), expected, atol=0.003)

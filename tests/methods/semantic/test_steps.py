@@ -82,6 +82,7 @@ def described(images, across):
 
 
 def literally(seen, index):
+    seen = seen._replace(attention=seen.attention[:, 1:])
     return literal.rate_patches(*(table[index].astype(float) for table in seen))
 
 
@@ -92,7 +93,7 @@ def test_the_patches_are_rated_as_in_float64(backend, across):
     rated = PatchRater(chosen, PatchFeatures(*map(chosen.xp.asarray, seen)), 200, status).rate()
     for index in range(2):
         *stages, confidence = literally(seen, index)
-        np.testing.assert_allclose(to_host(rated.stages)[index, 1:], stages, atol=2e-3)
+        np.testing.assert_allclose(to_host(rated.stages)[index, 1:4], stages, atol=2e-3)
         assert to_host(rated.confidence)[index].item() == pytest.approx(confidence, abs=1e-4)
 
 
