@@ -37,7 +37,7 @@ class EdgeFitter:
         side = len(self._guide)
         values = np.clip(_enlarged(logits, (side, side), (0, 0, side, side)), -1, 1)
         mean = _box_mean(values)
-        slope: Grid = (_box_mean(self._guide * values) - self._mean * mean) / self._variance
+        slope = (_box_mean(self._guide * values) - self._mean * mean) / self._variance
         fitted = _box_mean(slope) * self._guide + _box_mean(mean - slope * self._mean)
         saliency = np.clip(0.5 + 0.5 * fitted, 0, 1)
         return saliency * (saliency > _INVISIBLE)
