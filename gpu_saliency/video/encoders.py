@@ -54,7 +54,12 @@ VP9_WITH_ALPHA = Encoding(
     {},
 )
 PRORES_4444 = Encoding(
-    "prores_aw", "yuva444p10le", Fraction(1, 90_000), {"profile": "4", "vendor": "apl0"}, _MP4
+    "prores_aw",
+    "yuva444p10le",
+    Fraction(1, 90_000),
+    {"profile": "4", "vendor": "apl0"},
+    # QuickTime's own tags have no "description", which holds the mark.
+    _MP4 | {"movflags": "hybrid_fragmented+use_metadata_tags"},
 )
 
 
