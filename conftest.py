@@ -10,14 +10,15 @@ from skimage import data
 import gpu_saliency as gs
 from gpu_saliency.core.extras import MissingExtraError
 from gpu_saliency.methods.networks import runtime
+from gpu_saliency.methods.precise import following
 from gpu_saliency.methods.precise import network as segmenter
 from gpu_saliency.methods.semantic import network
-from tests.network import load_stand_in, load_stand_in_segmenter
+from tests.network import StandInFollower, load_stand_in, load_stand_in_segmenter
 
 # These import PyTorch.
 collect_ignore = [
     f"gpu_saliency/methods/{name}.py"
-    for name in ("networks/pretrained", "semantic/dinov2", "precise/sam2")
+    for name in ("networks/pretrained", "semantic/dinov2", "precise/sam2", "precise/sam2_video")
 ]
 collect_ignore.append("gpu_saliency/io/storage/web_client.py")  # It needs the remote extra.
 
@@ -33,6 +34,7 @@ def _stand_in_network(request, monkeypatch):
     if request.node.get_closest_marker("pytorch") is None:
         monkeypatch.setattr(network, "load_network", load_stand_in)
         monkeypatch.setattr(segmenter, "load_segmenter", load_stand_in_segmenter)
+        monkeypatch.setattr(following, "load_follower", lambda *arguments: StandInFollower())
         monkeypatch.setattr(runtime, "prepare", lambda model, architecture: None)
     elif not os.environ.get("CI"):
         pytest.importorskip("torch")

@@ -1,7 +1,10 @@
-"""Print video's frames per second, or how steady its maps, boxes and crop windows are."""
+"""Print video's speed, its memory, or how steady its maps, boxes and crop windows are."""
 
 import argparse
 import itertools
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -129,6 +132,38 @@ def steadiness(clip: Path, method: str, options: argparse.Namespace) -> Row:
     return row | {"Window's turns": turns, "Its largest step": np.abs(steps).max()}
 
 
+def memory(source: Path | None, method: str, options: argparse.Namespace) -> Row:
+    """Run the command on one shot of 40 frames and on one of 400, and take its peak memory."""
+    some, peaks = list(pictures(source, 40)), []
+    with tempfile.TemporaryDirectory() as folder:
+        for count in (40, 400):
+            clip, to_and_fro = Path(folder, f"{count}.mp4"), itertools.cycle(some + some[::-1])
+            write_clip(
+                clip, itertools.islice(to_and_fro, count), SIZES[(options.size or ["1080p"])[0]]
+            )
+            command = [
+                sys.executable,
+                "-m",
+                "gpu_saliency",
+                "video",
+                clip,
+                "-o",
+                clip.with_suffix(""),
+            ]
+            with subprocess.Popen(
+                [*command, "--method", method, "--backend", options.backend]
+            ) as run:
+                _, status, usage = os.wait4(run.pid, 0)
+            if status:
+                raise SystemExit("The command failed.")
+            peaks.append(usage.ru_maxrss / 1024)  # Linux counts it in KiB.
+    return {
+        "MiB, 40 frames": peaks[0],
+        "400 frames": peaks[1],
+        "Ratio": f"{peaks[1] / peaks[0]:.2f}",
+    }
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.video", description=__doc__)
     add = parser.add_argument
@@ -140,10 +175,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("--rounds", type=int, default=2, help="the fastest counts (default: %(default)s)")
     add("--smoothing", type=float, default=DEFAULT_SMOOTHING, metavar="SECONDS")
     add("--steadiness", action="store_true", help="measure the file's flicker and crop instead")
+    add("--memory", action="store_true", help="measure the peak memory instead, on Linux")
     options = parser.parse_args(arguments)
     methods = options.method or [DEFAULT_METHOD]
     if min(options.frames, options.rounds) < 1:
         parser.error("--frames and --rounds must be at least 1")
+    if options.memory:
+        print(markdown([{"Method": m} | memory(options.file, m, options) for m in methods]))
+        return
     if options.steadiness:
         if not options.file:
             parser.error("--steadiness needs a file")

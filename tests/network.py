@@ -76,3 +76,20 @@ class StandInSegmenter:
 
 def load_stand_in_segmenter(model, size, device):
     return StandInSegmenter()
+
+
+class StandInFollower:
+    """Remembers an object's colour, and finds the cells that have it."""
+
+    def encode(self, backend, square):
+        return StandInSegmenter().encode(backend, square[None])[0]
+
+    def memorize(self, backend, examples):
+        colors, mask = next(iter(examples))
+        return np.median(colors[mask[::GRID_STRIDE, ::GRID_STRIDE]], axis=0)
+
+    def follow(self, backend, memory, colors):
+        return np.maximum(10 - np.linalg.norm(colors - memory, axis=2) / 6, -10)
+
+    def fork(self, backend, memory):
+        return memory

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,8 @@ from gpu_saliency.io.video_hdr import compress_highlights
 
 if TYPE_CHECKING:
     from av import VideoFormat, VideoFrame
+
+T = TypeVar("T")
 
 # FFmpeg numbers colour tags as ITU-T H.273 does.
 _BT709, _PQ, _FULL_RANGE = 1, 16, 2
@@ -172,7 +174,7 @@ class VideoReader:
         return np.ascontiguousarray(pixels[::down, ::across])
 
 
-def next_frame(frames: Iterator[Frame]) -> Frame:
+def next_frame(frames: Iterator[T]) -> T:
     """Return the next frame of a clip that is being read again, which must have as many."""
     if (frame := next(frames, None)) is None:
         raise VideoError("The clip changed while it was read.")

@@ -10,9 +10,10 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpu_saliency.core.samples import Metadata
 from gpu_saliency.io import storage
@@ -23,6 +24,8 @@ from gpu_saliency.results.backgrounds import Background
 from gpu_saliency.results.drawing import Pixels
 from gpu_saliency.results.masks import levels
 from gpu_saliency.results.result import Result
+
+_STRIP_PIXELS = 2**16
 
 
 class Cutout(NamedTuple):
@@ -57,13 +60,23 @@ def _opened(background: str) -> Background:
     return Background(background)
 
 
+def _levels_in_strips(saliency_map: NDArray[Any]) -> Pixels:
+    """Strips of rows fit the processor's cache, which halves the time for a large map."""
+    if saliency_map.dtype == np.uint8:
+        return saliency_map
+    grey, rows = np.empty(saliency_map.shape, np.uint8), _STRIP_PIXELS // saliency_map.shape[1] + 1
+    for top in range(0, len(grey), rows):
+        grey[top : top + rows] = levels(saliency_map[top : top + rows])
+    return grey
+
+
 class Product(NamedTuple):
     draw: Callable[[Result, Cutout], Pixels]
     keeps_metadata: bool = False  # whether its file gets the input's colour profile and dpi
 
 
 PRODUCTS = {
-    "map": Product(lambda result, _: levels(result.map)),
+    "map": Product(lambda result, _: _levels_in_strips(result.map)),
     "mask": Product(lambda result, _: result.mask() * np.uint8(255)),
     "cutout": Product(lambda result, cutout: cutout.draw(result), keeps_metadata=True),
     "overlay": Product(

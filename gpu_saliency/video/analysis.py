@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from gpu_saliency.api.readahead import ReadAhead
 from gpu_saliency.backends import get_backend
@@ -16,7 +16,7 @@ from gpu_saliency.core.samples import Sample
 from gpu_saliency.engine.loading import ReadOptions
 from gpu_saliency.io.digests import settings_digest
 from gpu_saliency.io.video import Frame, VideoReader
-from gpu_saliency.methods import Fasa, Method, MethodLike, get_method
+from gpu_saliency.methods import Fasa, Method, MethodLike, Precise, get_method
 from gpu_saliency.results.masks import objects_in
 from gpu_saliency.video import between, lock
 from gpu_saliency.video.frames import Analysed, FrameResult, findings_in
@@ -87,7 +87,8 @@ def analyse(
     with ExitStack() as stack:
         frames = _ErrorLast(reader)
         chosen = thinned(in_shots(frames), analysis.fps)
-        analysed = stack.enter_context(closing(_shot_by_shot(chosen, reader, analysis)))
+        shot_by_shot = _followed if isinstance(analysis.method, Precise) else _judged_alone
+        analysed = stack.enter_context(closing(shot_by_shot(chosen, reader, analysis)))
         if analysis.fps is None:
             yield from ((read.frame, result) for read, result in analysed)
         else:
@@ -95,9 +96,28 @@ def analyse(
         frames.raise_error()
 
 
-def _shot_by_shot(
+def _followed(
     frames: Iterator[ShotFrame], reader: VideoReader, analysis: Analysis
 ) -> Generator[Analysed, None, None]:
+    """Analyse each shot with `precise`, whose model follows subjects by itself."""
+    from gpu_saliency.video.subjects import Subjects
+
+    method, backend = cast(Precise, analysis.method), get_backend(analysis.backend)
+    with reader.again("precise") as again:
+        # The first reading reports any damage, once it gets that far.
+        scout = thinned(in_shots(_ErrorLast(again)), analysis.fps)
+        subjects = Subjects(reader.path, method, backend, scout, itertools.count())
+        for shot, shot_frames in itertools.groupby(frames, lambda read: read.shot):
+            if analysis.hints.boxes and shot == 0:
+                yield from subjects.in_box(shot_frames, analysis.hints)
+            else:
+                yield from subjects.in_shot(shot_frames)
+
+
+def _judged_alone(
+    frames: Iterator[ShotFrame], reader: VideoReader, analysis: Analysis
+) -> Generator[Analysed, None, None]:
+    """Analyse each shot with a method that knows nothing of the other frames."""
     numbers = itertools.count()
     for shot, shot_frames in itertools.groupby(frames, lambda read: read.shot):
         if analysis.hints.boxes and shot == 0:

@@ -29,7 +29,7 @@ _VELOCITY_GAIN = 0.3  # The weight of the latest step in a track's velocity.
 # its box is near where that one is expected, and it is near a known part. Near is the second share
 # of the whole's size.
 _PART_SHARE, _PART_GAP = 0.5, 0.25
-_LEAD_SHARE = 0.6  # The leader yields when it has under this share of another track's saliency.
+LEAD_SHARE = 0.6  # The leader yields when it has under this share of another track's saliency.
 
 
 class Entry(NamedTuple):
@@ -158,7 +158,7 @@ class Tracker:
 
         def strength(track: _Track) -> float:
             total = sum(frame.scores.get(track, 0) for frame in self._waiting)
-            return total / _LEAD_SHARE if track is self._leader else total
+            return total / LEAD_SHARE if track is self._leader else total
 
         ranked = sorted(tracks, key=strength, reverse=True)
         # A leader that is hidden, as behind another subject, takes its place again if it returns.

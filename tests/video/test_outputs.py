@@ -164,6 +164,17 @@ def test_the_benchmark_prints_the_share_of_the_ceiling_and_the_flicker(capsys, c
     assert len(capsys.readouterr().out.splitlines()) == 3
 
 
+def test_the_benchmark_scores_masks_against_true_ones(tmp_path):
+    from benchmarks import davis
+
+    path = write_clip(tmp_path / "a.mp4", [square(30, 20)] * 2, options={"qp": "0"})
+    (folder := tmp_path / "masks/a").mkdir(parents=True)
+    for index, left in enumerate((30, 42)):  # The second true mask overlaps by a third.
+        Image.fromarray(square(left, 20)[..., 0] == RED[0]).save(folder / f"{index}.png")
+    overlap, changes, _ = davis.score(path, "fasa", box=False, backend="numpy")
+    assert (overlap, changes) == (pytest.approx(2 / 3, abs=0.05), 0)
+
+
 @pytest.mark.parametrize("option", ["--out", "--output"])
 def test_lines_hold_what_python_gives(tmp_path, option):
     clip = lossless(tmp_path, moving_square(3))
