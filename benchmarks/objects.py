@@ -1,4 +1,4 @@
-"""Print what objects, masks and confidence cost, and how good they are, in Markdown."""
+"""Print what objects and masks cost, and how good they are, in Markdown."""
 
 import argparse
 import time
@@ -7,18 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
-from scipy import ndimage, stats
+from scipy import ndimage
 
 import gpu_saliency as gs
-from benchmarks.accuracy import Dataset, Pixels, open_dataset
+from benchmarks.accuracy import Dataset, open_dataset
 from benchmarks.timing import Row, label, markdown, photos
 
 SIZES = (400, 300), (1920, 1080)
 NOISY_SIZE, NOISE = (3000, 2000), 8
-LEAST_SQUARE = 80  # pixels a side
-SQUARE_MARGIN = 3  # pixels between a square of background and the subject
-CONFIDENCE_BANDS = 0, 0.25, 0.5, 0.75, 0.9, 1
 
 
 def least_cpu_ms(
@@ -58,66 +54,21 @@ def noisy_masks(method: str) -> Row:
     return {"Method": method, "Components and holes at 0.5": raw, "In the default mask": clean}
 
 
-def bare_square(image: Pixels, mask: np.ndarray) -> Pixels | None:
-    """Return the largest square of background, unless it is too small."""
-    free = np.pad(~ndimage.binary_dilation(mask, iterations=SQUARE_MARGIN), 1)
-    room = ndimage.distance_transform_cdt(free)[1:-1, 1:-1]
-    (y, x), reach = np.unravel_index(room.argmax(), room.shape), int(room.max()) - 1
-    square = image[y - reach : y + reach + 1, x - reach : x + reach + 1]
-    return square if 2 * reach >= LEAST_SQUARE else None
-
-
-def with_area_of(image: Pixels, other: Pixels) -> Pixels:
-    zoom = (other.size / image.size) ** 0.5
-    size = round(image.shape[1] * zoom), round(image.shape[0] * zoom)
-    return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.LANCZOS))
-
-
-def auc(positives: Sequence[float], negatives: Sequence[float]) -> float:
-    return float(
-        stats.mannwhitneyu(positives, negatives).statistic / len(positives) / len(negatives)
-    )
-
-
-def quality(dataset: Dataset, method: str, every: int) -> tuple[Row, np.ndarray]:
-    """Return a row of scores, and each photo's confidence and mask IoU."""
-    objects, truths, rated, shrunk, bare = [], [], [], [], []
+def quality(dataset: Dataset, method: str, every: int) -> Row:
+    objects, truths, ious = [], [], []
     for images, masks in dataset.chunks():
         images, masks = images[::every], masks[::every]
-        for image, truth, result in zip(images, masks, gs.detect_all(images, method), strict=True):
+        for truth, result in zip(masks, gs.detect_all(images, method), strict=True):
             mask = result.mask()
-            rated.append((result.confidence, (mask & truth).sum() / max((mask | truth).sum(), 1)))
+            ious.append((mask & truth).sum() / max((mask | truth).sum(), 1))
             objects.append(result.objects)
             truths.append(truth)
-            if (square := bare_square(image[..., :3], truth)) is not None:
-                shrunk.append(gs.detect(with_area_of(image[..., :3], square), method).confidence)
-                bare.append(gs.detect(square, method).confidence)
-    row = {
+    return {
         "Set": dataset.name,
         "Method": method,
-        "Mask IoU": float(np.mean([iou for _, iou in rated])),
+        "Mask IoU": float(np.mean(ious)),
         "First box": gs.metrics.detection_rate(objects, truths),
-        "Pairs": len(bare),
-        "AUC": auc(shrunk, bare) if bare else None,
-        "Photos at 0.5 or more": float(np.mean([confidence >= 0.5 for confidence, _ in rated])),
-        "Squares at 0.5 or more": float(np.mean(np.array(bare) >= 0.5)) if bare else None,
     }
-    return row, np.array(rated)
-
-
-def bands(method: str, rated: np.ndarray) -> list[Row]:
-    counts, edges = np.histogram(rated[:, 0], CONFIDENCE_BANDS)
-    sums, _ = np.histogram(rated[:, 0], edges, weights=rated[:, 1])
-    return [
-        {
-            "Method": method,
-            "Confidence": f"{low:g} to {high:g}",
-            "Photos": count,
-            "Mask IoU": total / count,
-        }
-        for low, high, count, total in zip(edges, edges[1:], counts, sums, strict=False)
-        if count
-    ]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -133,12 +84,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(markdown([cost(m, size, options.rounds) for m in methods for size in SIZES]), "\n")
         print(markdown([noisy_masks(method) for method in methods]))
         return
-    datasets, scores, by_confidence = list(map(open_dataset, options.folders)), [], []
-    for method in methods:
-        rows, rated = zip(*(quality(one, method, options.every) for one in datasets), strict=True)
-        scores += rows
-        by_confidence += bands(method, np.concatenate(rated))
-    print(markdown(scores), markdown(by_confidence), sep="\n\n")
+    datasets = list(map(open_dataset, options.folders))
+    print(markdown([quality(one, method, options.every) for method in methods for one in datasets]))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,13 @@
-"""The constants of `rate_confidence`. docs/objects.md says what it measures."""
+"""The constants of `measure_masks`, whose measures methods/confidence.py weighs."""
+
+# Each lies in [0, 1]. Distances are from the picture's centre, in shares of its sides.
+MEASURES = (
+    "sharpness",  # the step across the best component's outline, against the picture's mean step
+    "distinctness",  # how rare the mask's colours are outside it, and along the border
+    "stability",  # the mask's area over what it would be at a much lower threshold
+    "remoteness",  # the mask's mean squared distance
+    "offset",  # the distance of the best component's centre
+)
 
 SCENE_SAMPLES = 48  # along each side of the picture
 OUTLINE_SAMPLES = 24  # along each side of the best component's box
@@ -8,23 +17,7 @@ BORDER_SHARE = 1 - (1 - 2 * BORDER_SAMPLES / SCENE_SAMPLES) ** 2
 COLOR_SHIFT = 5  # quantises red, green and blue to 8 levels each
 COLORS = (256 >> COLOR_SHIFT) ** 3
 
-# A step is the L1 distance in RGB between two adjacent samples.
-HALF_SHARP_STEP = 30  # An outline with this mean step has a sharpness of 0.5.
-LEAST_SHADING = 200.0  # added to the variance of the mask's grey, so a flat subject loses little
-# Remoteness is the mask's RMS distance from the picture's centre, as a share of its sides.
-LEAST_REMOTENESS = 0.18  # With this floor, a central spot scores no higher than a central subject.
-
-# A logistic regression of photos against squares of their backgrounds, on ECSSD and PASCAL-S.
-SHARPNESS_WEIGHT = 10.2
-DISTINCTNESS_WEIGHT = 7.2
-SHADING_WEIGHT = 1.2
-REMOTENESS_WEIGHT = -12.1
-INTERCEPT = -16.7
-
-# A very sharp outline marks a subject wherever it lies. Take its step over the picture's mean step,
-# times 1 + DISTINCTNESS_GAIN * distinctness. As that goes from STANDS_OUT to STANDS_ALONE, the
-# lowest possible confidence goes from 0 to ALONE_CONFIDENCE.
-STANDS_OUT = 10.0
-STANDS_ALONE = 26.0
-DISTINCTNESS_GAIN = 3.0
-ALONE_CONFIDENCE = 0.95
+# A step is the L1 distance in RGB between two adjacent samples. An outline has a sharpness of 0.5
+# if its mean step exceeds the picture's by this much.
+HALF_SHARP_STEP = 30
+STABILITY_DIVISOR = 8  # The lower threshold is the mask's own divided by this.

@@ -268,7 +268,7 @@ class Backend(RowOperations):
         """
 
     @abstractmethod
-    def rate_confidence(
+    def measure_masks(
         self, batch: Batch, windows: Array, maps: Maps, components: Components
     ) -> Array:
-        """Return (N, 1, 1) float32 in [0, 1]: how clearly each window's mask holds a subject."""
+        """Return (N, 5) float32: the MEASURES of confidence.py, or zeros for an empty mask."""

@@ -18,6 +18,7 @@ from gpu_saliency.core.instances import Instance
 from gpu_saliency.core.objects import SalientObject
 from gpu_saliency.core.samples import prefixed
 from gpu_saliency.engine.chunks import map_chunks
+from gpu_saliency.methods import confidence
 from gpu_saliency.methods.base import Estimate, Method, qualified_name
 
 
@@ -138,8 +139,8 @@ def run_chunk(images: Images, method: Method, backend: Backend, want: Want) -> O
         painted = dict(zip(stages, downloaded, strict=False))
         outputs.stages = [{name: batch.plane(f, i) for name, f in painted.items()} for i in rows]
     if want.objects:
-        confidences, *tables = downloaded[len(stages) :]
-        rated = confidences.ravel().tolist()
+        unread = iter(downloaded[len(stages) :])
+        rated, tables = confidence.rate(estimate, unread), list(unread)
         outputs.findings = [
             Findings(None, objects, rated[index] if objects else 0.0, regions.mask_rule_of(index))
             for index, objects in enumerate(regions.objects(tables))
@@ -163,18 +164,12 @@ def _extras(estimate: Estimate, maps: Array | None) -> dict[str, Array]:
 
 
 def _find_objects(backend: Backend, batch: Batch, estimate: Estimate, flat: Array) -> list[Array]:
-    """Return the confidences, followed by the tables that `Regions.objects` takes."""
+    """Return the evidence for the confidence, and then the tables that `Regions.objects` takes."""
     maps = Maps(flat, batch.layout, batch.host_layout)
     components = estimate.regions.find_components(maps)
-    confidences, background = estimate.confidence, estimate.background
-    if confidences is None or background is not None:
-        rated = backend.rate_confidence(batch, estimate.regions.windows(), maps, components)
-        if confidences is not None and background is not None:
-            # The method rated its own map, before the plain-background step changed that map.
-            trust = background.trust.astype(np.float32)[:, None, None] / 255
-            rated = backend.xp.maximum(confidences, trust * rated)
-        confidences = rated
-    return [confidences, *estimate.regions.object_tables(estimate.values, components)]
+    measures = backend.measure_masks(batch, estimate.regions.windows(), maps, components)
+    evidence = confidence.list_evidence(estimate, measures)
+    return [*evidence, *estimate.regions.object_tables(estimate.values, components)]
 
 
 def _paint_stages(estimate: Estimate) -> dict[str, Array]:

@@ -27,6 +27,7 @@ class Estimate:
     values: Array  # float32 in [0, 1]
     stages: dict[str, Array] = field(default_factory=dict)  # for `explain`, shaped as `values`
     confidence: Array | None = None  # (N, 1, 1) float32 in [0, 1], by the method's own measure
+    separation: Array | None = None  # (N, 1, 1) float32: how well `ensemble`'s cues split the image
     background: Background | None = None
     # For a method with objects of its own. It splits an image's mask, given the image's index.
     divide: Callable[[int, Mask], Iterable[Patch]] | None = None

@@ -125,7 +125,7 @@ class Ensemble(SuperpixelMethod):
             *_voting_inputs(scene, smooth(evidence), features, positions, *sigmoid)
         )
         voted = _add_votes(scene, evidence, votes, self.vote_weight)
-        smoothed, values = _to_saliency(scene, smooth(voted), *sigmoid)
+        smoothed, values, scene.separation = _to_saliency(scene, smooth(voted), evidence, *sigmoid)
         scene.stages.update(
             {
                 "walks to the border": walks,
@@ -238,12 +238,22 @@ def _add_votes(math: TableMath, evidence: Array, votes: Array, weight: float) ->
 
 @fused
 def _to_saliency(
-    math: TableMath, smoothed: Array, threshold: float, steepness: float
-) -> tuple[Array, Array]:
-    """Return the smoothed evidence in [0, 1], and the saliency."""
+    math: TableMath, smoothed: Array, evidence: Array, threshold: float, steepness: float
+) -> tuple[Array, Array, Array]:
+    """Return the smoothed evidence in [0, 1], the saliency, and how well the cues separate.
+
+    The last is the share of the raw evidence's variance that the saliency explains.
+    """
     smoothed = math.stretch(smoothed)
     values = math.stretch(_sigmoid(math, smoothed, threshold, steepness))
-    return smoothed, math.xp.clip((values - _SATURATION) / (1 - 2 * _SATURATION), 0, 1)
+    saliency = math.xp.clip((values - _SATURATION) / (1 - 2 * _SATURATION), 0, 1)
+    return smoothed, saliency, _squared_correlation(math, evidence, saliency)
+
+
+def _squared_correlation(math: TableMath, one: Array, other: Array) -> Array:
+    one, other = one - math.mean(one), other - math.mean(other)
+    covariance = math.mean(one * other)
+    return covariance * covariance / (math.mean(one * one) * math.mean(other * other) + 1e-9)
 
 
 def _sigmoid(math: TableMath, values: Array, threshold: float, steepness: float) -> Array:

@@ -44,7 +44,7 @@ class Fasa(Method):
     (400, 600)
     """
 
-    revision = 3
+    revision = 4
 
     bins: int = within(8, 2, 16)
     sigma: float = within(16.0, 0.1, 1000)

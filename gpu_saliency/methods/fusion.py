@@ -41,7 +41,7 @@ alpha, falloff, damping
     (400, 600)
     """
 
-    revision = 3
+    revision = 4
 
     typical_background: bool = True
     intersect: bool = True

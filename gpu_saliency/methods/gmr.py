@@ -27,7 +27,7 @@ class Gmr(RankingMethod):
     (400, 600)
     """
 
-    revision = 3
+    revision = 4
 
     def rate(self, scene: Scene) -> Array:
         rank = Ranker(scene, self)

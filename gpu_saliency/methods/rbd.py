@@ -36,7 +36,7 @@ class Rbd(SuperpixelMethod):
     (400, 600)
     """
 
-    revision = 3
+    revision = 4
 
     geodesic_sigma: float = within(7.0, 0.1, 100)
     contrast_sigma: float = within(0.4, 0.05, 10)

@@ -64,7 +64,9 @@ class SuperpixelMethod(Method):
         members = scene.present * backend.has_structure(batch, scene.windows)
         regions = SuperpixelRegions(backend, batch, scene.superpixels, members, scene.windows)
         values = regions.stretch(self._checked_rate(scene))
-        return Estimate(regions, values, scene.stages, scene.confidence)
+        return Estimate(
+            regions, values, scene.stages, scene.confidence, separation=scene.separation
+        )
 
     def _checked_rate(self, scene: "Scene") -> Array:
         values = self.rate(scene)
@@ -122,6 +124,7 @@ class Scene(TableMath):
         super().__init__(backend, present)
         self.stages: dict[str, Array] = {}
         self.confidence: Array | None = None
+        self.separation: Array | None = None
         self._graphs: dict[tuple[bool, bool], Graph] = {}
 
     @property

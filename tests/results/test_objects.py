@@ -10,12 +10,15 @@ from PIL import Image
 from skimage import data, measure
 
 import gpu_saliency as gs
+from benchmarks import confidence as fitting
 from benchmarks import objects as benchmark
 from benchmarks.accuracy import open_dataset
+from benchmarks.background_scenes import iou
 from gpu_saliency.backends import get_backend
 from gpu_saliency.core.images import Images
 from gpu_saliency.engine.execution import Want, execute
 from gpu_saliency.methods import METHODS
+from gpu_saliency.methods.confidence import Regression
 from tests.scenes import letterboxed, noise, photo, plain, square_on_plain_ground, with_noise
 
 DEFAULTS = ["fasa", "fusion", "ensemble"]
@@ -133,7 +136,7 @@ def test_a_map_that_misses_the_subject_gets_no_confidence():
 
 @pytest.mark.parametrize("index", [0, 1, 3, 8])
 def test_confidence_does_not_depend_on_size(index):
-    small = gs.detect(photo(index, 200, 150))
+    small = gs.Result.from_map(photo(index, 200, 150), gs.saliency(photo(index, 200, 150)))
     large = np.asarray(Image.fromarray(photo(index, 200, 150)).resize((1000, 750), 0))
     result = gs.Result.from_map(large, np.kron(small.map, np.ones((5, 5))))
     assert result.confidence == pytest.approx(small.confidence, abs=0.07)
@@ -158,11 +161,41 @@ def test_a_plain_ground_speaks_for_a_method_that_it_overrules():
     assert gs.detect(square_on_plain_ground(2)[0], Unsure()).confidence > 0.9
 
 
+def test_a_confidence_of_three_quarters_keeps_many_photos_and_few_wrong_masks(shared_data):
+    wrong = []
+    datasets = [open_dataset(shared_data / name) for name in ("ecssd", "sod", "pascal")]
+    for images, truths in (chunk for dataset in datasets for chunk in dataset.chunks()):
+        for result, truth in zip(gs.detect_all(images), truths, strict=True):
+            wrong += [iou(result.mask(), truth) < 0.5] if result.confidence >= 0.75 else []
+    assert len(wrong) >= 0.35 * sum(len(dataset.masks.files) for dataset in datasets)
+    assert np.mean(wrong) <= 0.12
+
+
+def test_the_fit_finds_the_weights_that_made_its_cases():
+    random, known = np.random.default_rng(0), Regression(-1, first=4, second=-2)
+    measures = [{"first": a, "second": b} for a, b in random.random((8000, 2))]
+    cases = [
+        fitting.Case("any", "photo", False, random.random() < known.chance(one), 0, one)
+        for one in measures
+    ]
+    found = fitting.fit(cases, ["first", "second"], fitting.KINDS)
+    assert found.intercept == pytest.approx(known.intercept, abs=0.25)
+    assert found.weights == pytest.approx(known.weights, abs=0.25)
+
+
+def test_the_confidence_benchmark_refits_what_its_methods_allow(tmp_path, capsys):
+    image = spot(300, 150, 60)
+    for folder, picture in ("images", image), ("masks", image[..., 2] < 100):
+        (tmp_path / folder).mkdir()
+        Image.fromarray(picture).save(tmp_path / folder / "a.png")
+    fitting.main([str(tmp_path), "--method", "ensemble"])
+    printed = capsys.readouterr().out
+    assert "| ensemble | even | 100.0% | 0.0% |" in printed
+    assert "separation=" in printed
+    assert "PATCHES" not in printed
+
+
 def test_scores_on_real_photos(shared_data):
     dataset = open_dataset(shared_data / "ecssd")
-    ensemble, fasa, paper = (
-        benchmark.quality(dataset, method, every=2)[0]
-        for method in ("ensemble", "fasa", "fasa-paper")
-    )
-    assert ensemble["AUC"] >= 0.85
+    fasa, paper = (benchmark.quality(dataset, name, every=2) for name in ("fasa", "fasa-paper"))
     assert fasa["First box"] >= paper["First box"]

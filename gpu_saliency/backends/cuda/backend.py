@@ -77,7 +77,7 @@ class CudaBackend(Launcher, Backend):
     join_all = patches.join_all
     find_components = objects.find_components
     draw_masks = objects.draw_masks
-    rate_confidence = confidence.rate_confidence
+    measure_masks = confidence.measure_masks
     fuse = fused.fuse
     mean = rows.mean
     stretch = rows.stretch

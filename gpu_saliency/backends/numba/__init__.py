@@ -54,7 +54,7 @@ class NumbaBackend(NumpyBackend):
     similar_means = staticmethod(features.similar_means)
     find_components = staticmethod(objects.find_components)
     draw_masks = staticmethod(objects.draw_masks)
-    rate_confidence = staticmethod(confidence.rate_confidence)
+    measure_masks = staticmethod(confidence.measure_masks)
     inner_products = staticmethod(patches.inner_products)
     mean = staticmethod(rows.mean)
     stretch = staticmethod(rows.stretch)

@@ -7,35 +7,40 @@ from gpu_saliency.backends.confidence import (
     BORDER_SHARE,
     COLOR_SHIFT,
     COLORS,
+    MEASURES,
     OUTLINE_SAMPLES,
     SCENE_SAMPLES,
+    STABILITY_DIVISOR,
 )
 from gpu_saliency.backends.numba.compiler import brief_kernel, rows_of
 from gpu_saliency.backends.numba.lanes import greater, lesser
 from gpu_saliency.backends.numba.objects import level_at
-from gpu_saliency.backends.numpy.confidence import around, combine, repetition
-from gpu_saliency.backends.objects import Components, Maps
+from gpu_saliency.backends.numpy.confidence import around, combine
+from gpu_saliency.backends.objects import Components, Maps, read_components
 from gpu_saliency.backends.tables import Batch
 from gpu_saliency.core.arrays import Array
 
-_MARKED = 3  # the plane of samples after red, green and blue
+_MARKED, _FAINTLY_MARKED = 3, 4  # the planes of samples after red, green and blue
 _EVERYWHERE, _IN_MASK, _ON_BORDER = range(3)
 
 
-def rate_confidence(batch: Batch, windows: Array, maps: Maps, components: Components) -> Array:
-    confidences = np.zeros((len(batch), 1, 1), np.float32)
-    scene, near = (np.empty((4, side, side), np.uint8) for side in (SCENE_SAMPLES, OUTLINE_SAMPLES))
+def measure_masks(batch: Batch, windows: Array, maps: Maps, components: Components) -> Array:
+    measures = np.zeros((len(batch), len(MEASURES)), np.float32)
+    scene, near = (np.empty((5, side, side), np.uint8) for side in (SCENE_SAMPLES, OUTLINE_SAMPLES))
     for index, plane in enumerate(maps.planes(maps.values)):
-        source = rows_of(batch, index), plane, int(components.levels[index])
-        window = windows[index].tolist()
-        _sample(*source, tuple(window), scene)
-        _sample(*source, around(components.records[index], plane), near)
-        confidences[index] = combine(
-            _mean_step(near, True),
-            _mean_step(scene, False) * repetition(window),
-            *_rate_marked(scene, np.zeros((3, COLORS), np.int32)),
-        )
-    return confidences
+        level, window = int(components.levels[index]), windows[index].tolist()
+        source = rows_of(batch, index), plane, level
+        for best in read_components(components.records[index, :1]):
+            _sample(*source, tuple(window), scene)
+            _sample(*source, around(best, plane), near)
+            measures[index] = combine(
+                best,
+                window,
+                _mean_step(near, True),
+                _mean_step(scene, False),
+                *_sum_marked(scene, np.zeros((3, COLORS), np.int32)),
+            )
+    return measures
 
 
 @brief_kernel
@@ -48,7 +53,9 @@ def _sample(rgb: Array, plane: Array, level: int, window: tuple[int, ...], found
             x = left + ((2 * column + 1) * width * inverse >> 40)
             for channel in range(3):
                 found[channel, row, column] = rgb[y, 3 * x + channel]
-            found[_MARKED, row, column] = level_at(plane[y], x) >= level
+            grey = level_at(plane[y], x)
+            found[_MARKED, row, column] = grey >= level
+            found[_FAINTLY_MARKED, row, column] = STABILITY_DIVISOR * grey >= level
 
 
 @brief_kernel
@@ -66,30 +73,27 @@ def _mean_step(samples: Array, on_outline: bool) -> float:
 
 
 @brief_kernel
-def _rate_marked(samples: Array, counts: Array) -> tuple[float, float, float]:
-    marked = squares = grey_sum = grey_squares = 0
+def _sum_marked(samples: Array, counts: Array) -> tuple[int, int, float, float]:
+    faintly_marked = marked = squares = 0
     last = SCENE_SAMPLES - 1
     for row in range(SCENE_SAMPLES):
         for column in range(SCENE_SAMPLES):
-            color, grey, is_marked = 0, 0, samples[_MARKED, row, column]
+            color, is_marked = 0, samples[_MARKED, row, column]
             for channel in range(3):
                 color = color << (8 - COLOR_SHIFT) | samples[channel, row, column] >> COLOR_SHIFT
-                grey += samples[channel, row, column]
             depth = lesser(lesser(row, last - row), lesser(column, last - column))
             counts[_EVERYWHERE, color] += 1
             counts[_IN_MASK, color] += is_marked
             counts[_ON_BORDER, color] += depth < BORDER_SAMPLES
             marked += is_marked
-            grey_sum += is_marked * grey
-            grey_squares += is_marked * grey * grey
+            faintly_marked += samples[_FAINTLY_MARKED, row, column]
             squares += is_marked * ((2 * row - last) ** 2 + (2 * column - last) ** 2)
     if marked == 0:
-        return 0.0, 0.0, 1.0
+        return faintly_marked, 0, 0.0, 0.0
     purity = on_border = 0.0
     for color in range(COLORS):
         everywhere, in_mask = counts[_EVERYWHERE, color], counts[_IN_MASK, color]
         purity += in_mask * (in_mask - 1) / greater(everywhere - 1, 1)
         on_border += in_mask * counts[_ON_BORDER, color] / greater(everywhere, 1)
     novelty = greater(1 - on_border / marked / BORDER_SHARE, 0)
-    shading = (marked * grey_squares - grey_sum * grey_sum) / (3 * marked) ** 2
-    return purity / marked * novelty, shading, np.sqrt(squares / marked) / (2 * SCENE_SAMPLES)
+    return faintly_marked, marked, purity * novelty, squares / (2 * SCENE_SAMPLES) ** 2

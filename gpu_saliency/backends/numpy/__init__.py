@@ -64,7 +64,7 @@ class NumpyBackend(Backend):
     join_all = staticmethod(patches.join_all)
     find_components = staticmethod(objects.find_components)
     draw_masks = staticmethod(objects.draw_masks)
-    rate_confidence = staticmethod(confidence.rate_confidence)
+    measure_masks = staticmethod(confidence.measure_masks)
     mean = staticmethod(rows.mean)
     stretch = staticmethod(rows.stretch)
     histogram = staticmethod(histogram.histogram)

@@ -12,6 +12,7 @@ import numpy as np
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.tables import Affinity
 from gpu_saliency.core.arrays import Array
+from gpu_saliency.methods.confidence import PATCHES
 from gpu_saliency.methods.semantic.network import PatchFeatures
 from gpu_saliency.methods.table_math import sum_of_rows
 
@@ -44,10 +45,6 @@ TARGET_RANK_WEIGHT, TARGET_ATTENTION_WEIGHT = 0.28, 0.09
 RIDGE = 2.5
 # A logistic function turns the refitted value into a probability of being subject.
 SUBJECT_THRESHOLD, SUBJECT_SLOPE = 0.58, 18.0
-
-# A logistic regression on the seeds' standard deviation, fitted to tell whole photos of ECSSD and
-# PASCAL-S from crops of their backgrounds.
-CONFIDENCE_THRESHOLD, CONFIDENCE_SLOPE = 2.9, 4.3
 
 
 class Ratings(NamedTuple):
@@ -88,7 +85,7 @@ class PatchRater:
         fitted = self._refit(ranks)
         probabilities = logistic(self._backend, SUBJECT_SLOPE * (fitted - SUBJECT_THRESHOLD))
         stages = [self._log_attention, seeds, ranks, probabilities, self._log_focus]
-        return Ratings(self._xp.concatenate(stages, axis=1), self._confidence(seeds))
+        return Ratings(self._xp.concatenate(stages, axis=1), self._confidence(seeds, probabilities))
 
     def _seeds(self, affinities: Array) -> Array:
         """Return a weighted sum of cues, each averaged over similar patches by `affinities`."""
@@ -126,10 +123,17 @@ class PatchRater:
         residuals = RIDGE * self._solve(kernel, RIDGE * self._ones, -1, targets)
         return self._stretch(targets - residuals)
 
-    def _confidence(self, seeds: Array) -> Array:
-        """The seeds have a high variance if the cues agree on one compact group of patches."""
-        deviation = self._xp.sqrt(self._mean(seeds * seeds))
-        return logistic(self._backend, CONFIDENCE_SLOPE * (deviation - CONFIDENCE_THRESHOLD))
+    def _confidence(self, seeds: Array, subject: Array) -> Array:
+        """Weigh how far the seeds and the middle tokens set the subject apart from the rest."""
+        mean, background = self._backend.mean, 1 - subject
+        cosines = self._backend.inner_products(subject, self._similarity(1))
+        area = self._mean(subject)
+        measures = {
+            "seed_gap": mean(seeds, subject) - mean(seeds, background),
+            "similarity": mean(cosines, background) / (area * subject.shape[2]),
+            "area": area,
+        }
+        return PATCHES.chance(measures, self._xp)
 
     def _similarity(self, middle_weight: float) -> Array:
         similarity = middle_weight * self._middle_minus_last

@@ -38,7 +38,10 @@ def rate_patches(middle, last, attention, class_cosines, norms):
     kernel = 0.6 * middle @ middle.T + 0.4 * last @ last.T
     fitted = kernel @ np.linalg.solve(kernel + 2.5 * identity, labels - labels.mean())
     chances = expit(18 * (stretched(fitted) - 0.58))
-    return seeds - seeds.mean(), ranks, chances, expit(4.3 * (seeds.std() - 2.9))
+    gap = np.average(seeds, weights=chances) - np.average(seeds, weights=1 - chances)
+    across_outline = np.average(middle @ middle.T, weights=np.outer(chances, 1 - chances))
+    confidence = expit(0.77 * gap - 13.64 * across_outline + 3.52 * chances.mean() - 3.36)
+    return seeds - seeds.mean(), ranks, chances, confidence
 
 
 def outline(chances, positions, appearance, touching):
