@@ -26,9 +26,8 @@ def folders_and_files(arguments: Sequence[str]) -> tuple[dict[str, Patterns], li
         paths, is_glob = list(listing.absolute_paths(argument)), listing.WILDCARD.search(argument)
         for path in paths:
             if any_found and len(paths) > 1 and format_by_name(path) and not is_glob:
-                files.append(
-                    _explicit(path, member)
-                )  # Checking each shard of a range would take a request each.
+                # Checking each shard of a range would take a request each.
+                files.append(_explicit(path, member))
             elif storage.at(path).is_folder():
                 folders[path] = EVERYTHING
             elif not storage.at(path).is_missing():
@@ -39,9 +38,8 @@ def folders_and_files(arguments: Sequence[str]) -> tuple[dict[str, Patterns], li
                     raise FileNotFoundError(f"Nothing matches {redact(argument)}.")
                 folders[folder] = folders.get(folder, frozenset()) | patterns
             elif format_by_name(path):
-                files.append(
-                    _explicit(path, member)
-                )  # It fails alone, like any image that cannot be read.
+                # It fails alone, like any image that cannot be read.
+                files.append(_explicit(path, member))
                 continue
             else:
                 missing = path if len(paths) > 1 else argument

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from gpu_saliency.batch.folder import RunFolder
 from gpu_saliency.batch.summary import DOUBTFUL_BELOW, RunSummary
 from gpu_saliency.datasets import FORMATS
-from gpu_saliency.datasets.jobs import Outcome, Report, RunConfig
+from gpu_saliency.datasets.jobs import Input, Outcome, Report, RunConfig
+from gpu_saliency.io.links import is_table_name
 from gpu_saliency.io.manifest.fields import FORMAT, VERSION, Line, ShardFields
 
 _LINES_PER_WRITE = 256
@@ -88,6 +89,7 @@ class Recorder:
             "row": outcome.row,
             "subset_row": None if source.members is None or outcome.row is None else number - 1,
             **outcome.findings(),
+            "key": outcome.key if is_shard else _table_row(source),
             "outputs": outcome.outputs,
             "cutout": job.cutout._asdict() if "cutout" in job.kinds else None,
             "crops": outcome.crops,
@@ -115,6 +117,12 @@ class Recorder:
     def _next_time(self) -> float:
         self._time = round(max(time.time(), self._time + 1e-6), 6)
         return self._time
+
+
+def _table_row(source: Input) -> str | None:
+    """A link from a table goes by its row, as it does in img2dataset's output."""
+    is_link = source.list_file and is_table_name(source.list_file)
+    return str(source.list_line - 1) if is_link and source.list_line else None
 
 
 def _failure_of_whole_input(report: Report) -> str | None:

@@ -136,6 +136,8 @@ def _outcome(result: Result, request: Request) -> Outcome:
 def _objects(result: Result) -> tuple[ObjectFields, ...]:
     """Objects that may touch cannot be told apart in a saved mask, so they get their outlines."""
     objects = tuple(cast(ObjectFields, dict(vars(found))) for found in result.objects)
+    for fields in objects:
+        cast(dict[str, object], fields).pop("track")  # Only a video's objects have one.
     for fields, instance in zip(objects, result.instances or (), strict=False):
         left, top, _, _ = instance.found.box
         fields["rle"] = run_lengths.encode(instance.mask, left, top, result.sample.size)

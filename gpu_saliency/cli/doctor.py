@@ -112,12 +112,8 @@ def _network() -> Rows:
         for kind, name in names.items():
             found = weights.downloaded(kind.default_model, kind)
             later = f"will be downloaded on first use ({_MODELS[kind]} MB)"
-            rows.append(
-                (
-                    kind.name.replace(" ", ""),
-                    f"{name} {f'is in {found.folder}' if found else later}",
-                )
-            )
+            state = f"is in {found.folder}" if found else later
+            rows.append((kind.name.replace(" ", ""), f"{name} {state}"))
         if not gpu_count():
             device = "the CPU, because there is no GPU"
         elif runtime.torch_runs_on(0):

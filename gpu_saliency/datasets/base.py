@@ -19,11 +19,8 @@ _CAPTION_NAMES = ("txt", "caption", "text")
 
 
 def decode_text(content: bytes) -> str:
-    """Read UTF-8, UTF-16 or UTF-32, and else the code page in which Windows saves Western text."""
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")
+    """Read UTF-8, UTF-16 or UTF-32. Any other byte is spelled out, so that none is lost."""
+    return content.decode(json.detect_encoding(content), "backslashreplace")
 
 
 class Source(NamedTuple):

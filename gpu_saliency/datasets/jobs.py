@@ -87,7 +87,7 @@ class RunConfig(NamedTuple):
 class EncodedImage(NamedTuple):
     """One image of a job, as its format read it."""
 
-    content: Content | None  # None stands for a shard's file that is only copied.
+    content: Content | None  # None keeps the place of a shard's sample that has no image.
     member: str | None = None  # What follows "SHARD::" in its name.
     key: str | None = None
     row: int | None = None
@@ -113,12 +113,6 @@ class Outcome:
     member: str | None = None
     key: str | None = None
     row: int | None = None
-
-    def fail(self, cause: "Outcome", error: str) -> None:
-        """Give up what was found, because of another image's failure."""
-        self.error, self.is_lasting = error, cause.is_lasting
-        self.size = self.full_size = self.confidence = None
-        self.objects, self.pictures, self.crops = (), {}, {}
 
     def findings(self) -> dict[str, object]:
         """Return the fields that a manifest's line, a sample's JSON and a Parquet row share."""

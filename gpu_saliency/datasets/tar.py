@@ -1,11 +1,10 @@
-"""WebDataset: a tar in, and a tar out with the samples that have a result, in the same order."""
+"""WebDataset: a tar in, and a tar out with a sample for each of its samples."""
 
 import functools
 import io
 import itertools
 import json
 import re
-import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -14,6 +13,7 @@ from typing import IO, NamedTuple, cast
 
 from gpu_saliency.datasets.base import FetchSource, Source
 from gpu_saliency.datasets.jobs import SOURCE, EncodedImage, Job, Outcome, Report, RunConfig
+from gpu_saliency.datasets.sample_order import TypedStart
 from gpu_saliency.datasets.settings import Settings
 from gpu_saliency.datasets.shards import ShardFormat, ShardWriter
 from gpu_saliency.datasets.verification import Fetch, StoredError
@@ -35,44 +35,13 @@ _ANNOTATION_WORDS = re.compile(
 )
 _PHOTO_EXTENSIONS = ("jpg", "jpeg", "jfif", "webp", "avif", "heic")
 _FINDINGS_SUFFIX = ".saliency.json"
-# Hugging Face's loader takes the members and their types from this many samples.
-SAMPLES_THAT_DECIDE = 5
 
 
 class _SampleStart(NamedTuple):
     """The `extra` of each sample's first image."""
 
     copies: dict[str, bytes]  # The members for --save source, by what follows their key.
-
-
-class _TypedStart:
-    """A file that keeps samples back until one has objects, since an empty list shows no type.
-
-    That sample goes first if it would otherwise come too late for a loader.
-    """
-
-    def __init__(self, file: IO[bytes], spool: IO[bytes]) -> None:
-        self._file, self._spool, self._target = file, spool, file
-        self._kept, self._has_objects = 0, False
-
-    def begin_sample(self, has_objects: bool) -> None:
-        if self._has_objects or (has_objects and self._kept < SAMPLES_THAT_DECIDE):
-            self.release()
-        self._has_objects |= has_objects
-        self._target = self._file if self._has_objects else self._spool
-        self._kept += not self._has_objects
-
-    def release(self) -> None:
-        if self._kept:
-            self._spool.seek(0)
-            shutil.copyfileobj(self._spool, self._file)
-        self._kept, self._target = 0, self._file
-
-    def write(self, content: bytes) -> int:
-        return self._target.write(content)
-
-    def tell(self) -> int:
-        return self._file.tell()
+    is_sample: bool  # False for a file such as README, which is only copied.
 
 
 class SampleArchive:
@@ -122,13 +91,9 @@ class SampleArchive:
 
 
 class TarWriter(ShardWriter):
-    """Leaves out a sample whose photo failed, since loaders need the same members in every one."""
-
-    _failed_photo: Outcome | None = None
-
     def _begin(self, file: IO[bytes], first: EncodedImage) -> None:
         spool = tempfile.TemporaryFile(dir=self._config.staging or None)  # noqa: SIM115
-        self._file = _TypedStart(file, self._cleanup.enter_context(spool))
+        self._file = TypedStart(file, self._cleanup.enter_context(spool))
         self._archive = SampleArchive(
             cast(IO[bytes], self._file), str(self._config.mark(self._job))
         )
@@ -136,19 +101,17 @@ class TarWriter(ShardWriter):
     def _store(self, image: EncodedImage, outcome: Outcome) -> dict[str, str]:
         stems = [f"{image.key}{_ending(image.member or '')}"]
         if image.extra:
-            self._failed_photo = outcome if outcome.error else None
-        elif (photo := self._failed_photo) and not outcome.error:
-            outcome.fail(photo, f"its sample is left out, because {photo.member} failed")
-        if outcome.error:
-            return {}
-        if image.extra:
             stems.insert(0, f"{image.key}")  # Only a sample's first image gets the short names.
-            if image.content is not None:  # Loaders do not count a file such as README.
-                self._file.begin_sample(bool(outcome.objects))
+            if image.extra.is_sample:
+                is_whole = outcome.size is not None
+                self._file.begin_sample(is_whole=is_whole, has_objects=bool(outcome.objects))
             self._archive.begin_sample(stems[0], image.extra.copies)
+            if not image.extra.is_sample:
+                return {}
+        # After five nulls, Hugging Face's loader would refuse a failed sample's text.
+        findings = outcome.findings() | {"member": image.member, "error": outcome.error or ""}
         if image.content is None:
-            return {}
-        findings = outcome.findings() | {"member": image.member}
+            findings["status"] = "skipped"
         return self._archive.add_results(stems, outcome.pictures, findings)
 
     def _end(self) -> None:
@@ -179,18 +142,16 @@ class TarFormat(ShardFormat):
                 elif not (taken := _named_members(members, images, job)):
                     continue
                 all_images, images = {*images, *taken}, taken
-                is_copied = SOURCE in job.kinds and (images or not _is_sample(members))
+                is_copied = SOURCE in job.kinds
                 if not (chosen or is_copied):
                     report.not_images += len(members) - len(all_images)
                 contents = {one: _read(shard, one) for one in members if is_copied}
                 copies = _copies(contents, all_images, config)
-                start = _SampleStart(copies)
+                start = _SampleStart(copies, bool(images) or _is_sample(members))
                 progress, size = members[0].offset / shard.size, sum(map(len, copies.values()))
                 blank = EncodedImage(None, None, key, row, progress, start, size)
-                if not images and chosen and _is_sample(members):
-                    yield _lacks(blank, members, chosen)
-                elif not images and copies:
-                    yield blank
+                if not images and (start.is_sample or copies):
+                    yield _lacks(blank, members, chosen) if start.is_sample and chosen else blank
                 # Read them one by one: frame.0001.jpg to frame.9999.jpg are all one sample.
                 for member in images:
                     content = contents[member] if contents else _read(shard, member)

@@ -64,6 +64,8 @@ class Result(Generic[Kind]):
     ((120, 160), 1)
     """
 
+    _attention: NDArray[np.float32] | None = None
+
     def __init__(
         self, sample: Sample, findings: Findings | None = None, backend: str = "auto"
     ) -> None:

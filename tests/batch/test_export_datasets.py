@@ -162,7 +162,7 @@ def test_a_tables_columns_keep_their_types(run, photos, out, tmp_path, is_input_
 def test_what_only_a_late_sample_has_is_not_lost(run, photos, out, tmp_path, monkeypatch):
     pandas = pytest.importorskip("pandas")
     monkeypatch.setattr(samples, "_OPENING_SAMPLES", 1)
-    (make(photos, "1.jpg", "2.jpg") / "2.txt").write_text("läte", "cp1252")
+    (make(photos, "1.jpg", "2.jpg") / "2.txt").write_text("läte", "utf-16")
     (photos / "1.txt").mkdir()
     make_parquet(photos / "3.parquet", {"image": [encoded(0)], "label": [7]})
     run(photos, "-o", out)

@@ -10,6 +10,7 @@ from tests.batch.support import encoded, make_parquet, make_tar, read_tar
 
 # The bad image is among the first five, from which Hugging Face takes the members and their types.
 ORIENTATIONS = [1, None, 6, 3, 8, 2, 5, None]
+PHOTO_NAMES = {f"{number}.jpg" for number in range(10)}
 
 
 def photo(seed, orientation):
@@ -23,7 +24,10 @@ def by_webdataset(out, cache):
     with (out / "0.tar").open("rb") as file:
         files = webdataset.tariterators.tar_file_expander([{"url": "0.tar", "stream": file}])
         decode = webdataset.Decoder([webdataset.imagehandler("pil")])
-        samples = map(decode, webdataset.tariterators.group_by_keys(files))
+        whole = [
+            one for one in webdataset.tariterators.group_by_keys(files) if "saliency.png" in one
+        ]
+        samples = map(decode, whole)
         return [(sample["jpg"], sample["saliency.png"]) for sample in samples]
 
 
@@ -31,7 +35,10 @@ def by_datasets(out, cache):
     module = pytest.importorskip("datasets.packaged_modules.webdataset.webdataset")
     builder = module.WebDataset(data_files=str(out / "0.tar"), cache_dir=str(cache))
     builder.download_and_prepare()
-    return [(row["jpg"], row["saliency.png"]) for row in builder.as_dataset("train")]
+    rows = builder.as_dataset("train")
+    assert len(rows) == len(read_tar((out / "0.tar").read_bytes()).keys() & PHOTO_NAMES)
+    rows = rows.filter(lambda found: found["status"] == "ok", input_columns="saliency.json")
+    return [(row["jpg"], row["saliency.png"]) for row in rows]
 
 
 def table_by_datasets(out, cache):
@@ -77,7 +84,7 @@ def test_each_photo_lies_under_its_map(run, photos, out, tmp_path, load, option)
         assert (is_red & is_salient).sum() > 0.7 * (is_red | is_salient).sum()
 
 
-@pytest.mark.parametrize(("blanks", "order"), [(4, "0123456"), (5, "5012346"), (7, "0123456")])
+@pytest.mark.parametrize(("blanks", "order"), [(4, "0123456"), (5, "0123546"), (7, "0123456")])
 def test_a_tar_shows_the_type_of_objects_in_its_first_samples(
     run, photos, out, tmp_path, blanks, order
 ):

@@ -56,7 +56,8 @@ def test_every_kind_of_output_and_the_manifests_line(run, photos, out):
     }
     method = gs.Fasa(bins=6)
     result = gs.detect(source, method, backend="numpy")
-    objects = [dataclasses.asdict(found) for found in result.objects]
+    fields = ("box", "center", "ellipse", "score", "area")
+    objects = [{name: getattr(found, name) for name in fields} for found in result.objects]
     with Image.open(out / "a/1.png") as written:
         mark = written.text["Software"]
     assert line.pop("time") == pytest.approx(source.stat().st_mtime, abs=3600)

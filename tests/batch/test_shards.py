@@ -148,7 +148,7 @@ def test_parts_get_equal_numbers_of_shards(run, photos, out):
     assert len(files_in(out)) == 6
 
 
-def test_a_training_set_has_the_samples_with_a_result_in_order(run, photos, out):
+def test_a_training_set_keeps_every_sample_in_its_place(run, photos, out):
     webdataset = pytest.importorskip("webdataset")
     members = samples(5) | {"set/002.jpg": b"broken", "set/002.mask.png": encoded(9, kind="PNG")}
     del members["set/003.jpg"]
@@ -164,14 +164,17 @@ def test_a_training_set_has_the_samples_with_a_result_in_order(run, photos, out)
             gc.collect()  # It leaves its files open.
         return found
 
-    kept = [sample for sample in read(photos) if sample["__key__"][-1] in "014"]
-    for before, after in zip(kept, read(out), strict=True):
+    statuses = []
+    for before, after in zip(read(photos), read(out), strict=True):
         assert all(after[name] == before[name] for name in before.keys() - ADDED_BY_THE_LOADER)
         findings = json.loads(after["saliency.json"])
-        result = gs.detect(before["jpg"], "fasa", backend="numpy")
-        assert findings["confidence"] == result.confidence
-        assert findings["objects"][0]["box"] == list(result.objects[0].box)
-    assert "left out, because set/002.jpg failed" in gs.read_manifest(out)[3]["error"]
+        statuses.append(findings["status"])
+        assert ("saliency.png" in after) == (findings["status"] == "ok")
+        if findings["status"] == "ok":
+            result = gs.detect(before["jpg"], "fasa", backend="numpy")
+            assert findings["confidence"] == result.confidence
+            assert findings["objects"][0]["box"] == list(result.objects[0].box)
+    assert statuses == ["ok", "ok", "error", "skipped", "ok", "error"]
     keys = [line["key"] for line in gs.read_manifest(out)]
     assert keys == ["set/000", "set/001", "set/002", "set/002", "set/004", "lost"]
 

@@ -14,6 +14,7 @@ from gpu_saliency.core.extras import require
 from gpu_saliency.datasets import parquet, tar
 from gpu_saliency.datasets.base import Source, decode_text
 from gpu_saliency.datasets.query import valid_text
+from gpu_saliency.datasets.sample_order import SAMPLES_THAT_DECIDE
 from gpu_saliency.io.formats import PREFIX_BYTES, ImageError, recognize
 from gpu_saliency.io.images import is_image_name
 from gpu_saliency.io.manifest.fields import has_outlines
@@ -40,7 +41,7 @@ class TarDataset:
             for sample, source in zip(first, sources, strict=True)
         ]
         example = fullness.index(max(fullness))
-        if example >= tar.SAMPLES_THAT_DECIDE:
+        if example >= SAMPLES_THAT_DECIDE:
             first.insert(0, first.pop(example))
 
     def write(self, file: IO[bytes], samples: Iterator[ExportedSample]) -> None:

@@ -38,9 +38,8 @@ INSERT INTO ordered (id) SELECT id FROM newest WHERE input != file OR time = las
     ORDER BY file, row, time;
 CREATE VIEW current AS SELECT position, lines.* FROM ordered CROSS JOIN lines ON lines.rowid = id;
 """
-_LINES_PER_INSERT = (
-    16  # More parsed lines would outgrow the CPU's cache, and nearly double the time.
-)
+# More parsed lines would outgrow the CPU's cache, and nearly double the time.
+_LINES_PER_INSERT = 16
 _decode = json.JSONDecoder().decode
 
 
