@@ -88,7 +88,7 @@ def detect(image: Pixels, method: str) -> tuple[gs.Result, dict[str, float]]:
     seen, chance = {}, Regression.chance
 
     def note(regression: Regression, measures: Mapping[str, Any], *rest: Any) -> Any:
-        seen.update({name: value.item() for name, value in measures.items()})
+        seen.update({name: np.asarray(value).item() for name, value in measures.items()})
         return chance(regression, measures, *rest)
 
     with mock.patch.object(Regression, "chance", note):

@@ -4,10 +4,9 @@ A mask is right if its IoU with the labelled subject is at least 0.5, so none is
 without a subject. `python -m benchmarks.confidence` fits the weights.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from types import ModuleType
-
-import numpy as np
 
 from gpu_saliency.backends.confidence import MEASURES
 from gpu_saliency.core.arrays import Array
@@ -18,8 +17,11 @@ class Regression:
     def __init__(self, intercept: float, **weights: float) -> None:
         self.intercept, self.weights = intercept, weights
 
-    def chance(self, measures: Mapping[str, Array], xp: ModuleType = np) -> Array:
-        log_odds = sum((w * measures[name] for name, w in self.weights.items()), self.intercept)
+    def chance(self, measures: Mapping[str, Array], xp: ModuleType = math) -> Array:
+        """Take numbers, or arrays of the library `xp`."""
+        log_odds: Array | float = self.intercept
+        for name, weight in self.weights.items():
+            log_odds = log_odds + weight * measures[name]
         return 0.5 + 0.5 * xp.tanh(0.5 * log_odds)
 
 
@@ -43,15 +45,18 @@ def list_evidence(estimate: Estimate, measures: Array) -> list[Array]:
 
 def rate(estimate: Estimate, evidence: Iterator[Array]) -> list[float]:
     """Return each image's confidence, taking the tables of `list_evidence` from an iterator."""
-    measures = dict(zip(MEASURES, next(evidence).T, strict=True))
-    by_map = (SCATTERED_MAP if estimate.regions.mask_rule.scattered else ANY_MAP).chance(measures)
+    # For the few images of a call on a CPU, Python's numbers are several times faster than NumPy's.
+    masks = [dict(zip(MEASURES, row, strict=True)) for row in next(evidence).tolist()]
+    by_map = SCATTERED_MAP if estimate.regions.mask_rule.scattered else ANY_MAP
     if estimate.confidence is not None:
-        rated = next(evidence).ravel()
+        rated = next(evidence).ravel().tolist()
     elif estimate.separation is not None:
-        rated = WITH_SEPARATION.chance(measures | {"separation": next(evidence).ravel()})
+        pairs = zip(masks, next(evidence).ravel().tolist(), strict=True)
+        rated = [WITH_SEPARATION.chance(mask | {"separation": share}) for mask, share in pairs]
     else:
-        rated = by_map
-    if estimate.background is not None:
-        # The method's own evidence is for its map as it was before the plain-background step.
-        rated = np.maximum(rated, next(evidence) / 255 * by_map)
-    return rated.tolist()
+        rated = list(map(by_map.chance, masks))
+    if estimate.background is None:
+        return rated
+    # A method's own evidence is for its map as it was before the plain-background step.
+    rows = zip(rated, next(evidence).tolist(), masks, strict=True)
+    return [max(own, trust / 255 * by_map.chance(mask)) for own, trust, mask in rows]
