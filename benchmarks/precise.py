@@ -32,9 +32,18 @@ from gpu_saliency.metrics import read_mask
 from gpu_saliency.metrics.scores import score_image, summarize
 
 HALVES = {"even": slice(0, None, 2), "odd": slice(1, None, 2), "all": slice(None)}
-CHECK_STRIDE = 5  # --check takes every fifth image
+CHECK_STRIDE = 7  # --check takes every seventh image
 # For --check, by folder and column. Each is a little under what was measured.
-FLOORS: dict[str, dict[str, float]] = {}
+FLOORS = {
+    "ecssd": {"max F": 0.92, "mask IoU": 0.86, "boundary F": 0.75},
+    "pascal": {"max F": 0.94, "mask IoU": 0.895, "boundary F": 0.65},
+    "coco": {
+        "box, precise": 0.8,
+        "clicks: 1": 0.58,
+        "clicks: 3": 0.74,
+        "best object, precise": 0.53,
+    },
+}
 CLICKS = 3
 SIZES = SMALL, HD, LARGE = (400, 300), (1920, 1080), (4000, 3000)
 

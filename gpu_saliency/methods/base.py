@@ -109,6 +109,8 @@ class Method(ABC):
     has_network: ClassVar[bool] = False
     # Set for a method that reads `Batch.hints`. Any other is shown a crop around each box.
     takes_prompts: ClassVar[bool] = False
+    # In a user's box, the mask is cut at this saliency. None takes the usual mask.
+    box_threshold: ClassVar[float | None] = None
 
     def __post_init__(self) -> None:
         for declared in dataclasses.fields(self):

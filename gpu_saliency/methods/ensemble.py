@@ -80,6 +80,7 @@ class Ensemble(SuperpixelMethod):
     """
 
     revision = 4
+    box_threshold = 0.02  # A subject that fills the frame scores high only in parts.
 
     compactness: float = within(20.0, 1, 100)
     slic_iterations: int = within(4, 1, 100)

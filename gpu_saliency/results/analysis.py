@@ -81,7 +81,7 @@ def _in_boxes(
         inside = slice(y0 - top, y1 - top), slice(x0 - left, x1 - left)
         found, target = outputs.findings_of(index), saliency_map[y0:y1, x0:x1]
         np.maximum(target, arrays.to_host(found.map)[inside], out=target)
-        mask = masks.mask(found.map, None, backend.name, found.mask_rule)
+        mask = masks.mask(found.map, method.box_threshold, backend.name, found.mask_rule)
         patches.append(Patch(arrays.to_host(mask)[inside], x0, y0, index))
     marked = instances.measure(patches, saliency_map)
     saliency_map = instances.conformed(saliency_map, instances.union(marked, saliency_map.shape))
