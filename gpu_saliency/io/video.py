@@ -71,10 +71,13 @@ class VideoReader:
     def __exit__(self, *_: object) -> None:
         self._decoder.close()
 
-    def again(self, purpose: str, *, full_size: bool = False) -> "VideoReader":
-        """Open the same clip once more, from its start. `purpose` names what needs that."""
+    def check_rereadable(self, purpose: str) -> None:
         if not Path(self.path).is_file():
             raise ValueError(f"{purpose} reads the clip twice, so it needs a file, not a pipe.")
+
+    def again(self, purpose: str, *, full_size: bool = False) -> "VideoReader":
+        """Open the same clip once more, from its start. `purpose` names what needs that."""
+        self.check_rereadable(purpose)
         return VideoReader(self.path, None if full_size else self.max_size)
 
     def __iter__(self) -> Generator[Frame, None, None]:

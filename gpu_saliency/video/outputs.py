@@ -79,6 +79,8 @@ class VideoOutputs:
     def __init__(self, folder: OutputFolder, reader: VideoReader, saving: Saving) -> None:
         self._folder, self._reader, self._saving = folder, reader, saving
         self._files = ExitStack()
+        if "cutout" in saving.kinds and reader.has_sound:
+            reader.check_rereadable("A cutout with sound")
         if saving.crops:
             again = reader.again("--save crop", full_size=True)
             self._full_size_reader = self._files.enter_context(again)

@@ -37,6 +37,7 @@ class Smoother:
         else:
             decay = np.float32(math.exp((self._time - time) / self._seconds))
             damping = self._history.step(small, cells, decay)
+            _multiply(saliency, damping, small.cell)
             cells *= damping
             # Compare with the averaged colours, not the last frame's, so that slow motion adds up.
             # Dilating by one cell includes the cells that a moving edge covers only in part.
@@ -45,7 +46,7 @@ class Smoother:
             new_weight: Any = (
                 1 - decay + (decay - old_weight) * _gain(cells, self._mean_cells, still)
             )
-            _blend(saliency, self._mean, new_weight, old_weight, damping, small.cell)
+            _blend(saliency, self._mean, new_weight, old_weight, small.cell)
             self._mean_colors = small.colors + old_weight * (self._mean_colors - small.colors)
             self._mean_cells = np.minimum(new_weight * cells + old_weight * self._mean_cells, 1)
             # Once a second, zero the values that would decay to subnormal floats, which are slow.
@@ -65,6 +66,8 @@ class _History:
 
     def step(self, small: SmallFrame, cells: Floats, decay: np.float32) -> Floats:
         """Take the next frame, and return the factor that damps each cell."""
+        from scipy import ndimage
+
         greys = (colors.mean(axis=0, keepdims=True) for colors in (small.colors, self._planes[2:]))
         motion = flow.optical_flow(*greys)
         before, near = flow.warped(self._planes, motion), _dilated(cells)
@@ -72,9 +75,11 @@ class _History:
         count = decay * _stillness(small.motion_since(before[2:])) * before[1]
         mean = (count * before[0] + near) / (count + 1)
         self._planes = np.stack([mean + _EPSILON, count + 1, *small.colors])
-        ratio = (mean + _EPSILON) / (near + _EPSILON)
+        # Comparing blurred planes keeps the damping from punching single cells out of a mask.
+        usual, present = ndimage.gaussian_filter([np.minimum(mean, near), near], 1, axes=(1, 2))
+        ratio = (usual + _EPSILON) / (present + _EPSILON)
         # A map that brightens as a whole is not damped: some of its saliency keeps its full value.
-        ratio *= (cells.max() + _EPSILON) / ((cells * ratio.clip(max=1)).max() + _EPSILON)
+        ratio *= (cells.max() + _EPSILON) / ((cells * ratio).max() + _EPSILON)
         damping: Floats = ((ratio - _DAMPED_SHARE) / (1 - _DAMPED_SHARE)).clip(0, 1)
         return damping
 
@@ -102,14 +107,21 @@ def _gain(new: Floats, mean: Floats, still: Floats) -> float:
     return float(((still * new * mean).sum() + prior) / ((still * new * new).sum() + prior))
 
 
-def _blend(
-    new: Floats, old: Floats, new_weight: Floats, old_weight: Floats, damping: Floats, cell: int
-) -> None:
+def _multiply(plane: Floats, cells: Floats, cell: int) -> None:
+    """Multiply a map by a factor that is interpolated between the middles of its cells."""
+    rows = flow.resized(cells, (len(cells), cells.shape[1] * cell))[:, : plane.shape[1]]
+    ramp = (np.arange(cell, dtype=np.float32)[:, None] + 0.5) / cell
+    plane[: cell // 2] *= rows[0]
+    tops, slopes = range(cell // 2, len(plane), cell), np.diff(rows, axis=0, append=rows[-1:])
+    for top, row, slope in zip(tops, rows, slopes, strict=False):
+        strip = plane[top : top + cell]
+        strip *= row + ramp[: len(strip)] * slope
+
+
+def _blend(new: Floats, old: Floats, new_weight: Floats, old_weight: Floats, cell: int) -> None:
     """Overwrite both maps with their weighted sum, in strips that fit the cache."""
     width = new.shape[1]
-    weights = (
-        np.repeat(cells, cell, axis=1)[:, :width] for cells in (new_weight * damping, old_weight)
-    )
+    weights = (np.repeat(cells, cell, axis=1)[:, :width] for cells in (new_weight, old_weight))
     tops, may_overflow = range(0, len(new), cell), (new_weight + old_weight).max(axis=1) > 1
     for top, is_clipped, of_new, of_old in zip(tops, may_overflow, *weights, strict=True):
         strip, mean = new[top : top + cell], old[top : top + cell]
