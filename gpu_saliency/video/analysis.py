@@ -1,6 +1,5 @@
 """From a clip's frames to their results: shots, maps, smoothing, tracks and the frames between."""
 
-import dataclasses
 import itertools
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
@@ -125,16 +124,11 @@ def _judged_alone(
             [box] = analysis.hints.boxes
             yield from lock.locked(shot_frames, reader.path, box, next(numbers), *settings)
         else:
+            steadies, joins = analysis.smoothing > 0, analysis.objects_come_from_map
+            tracker = Tracker(numbers, steadies=steadies, joins=joins)
             with closing(_smoothed(shot_frames, reader, analysis)) as smoothed:
                 results = _ErrorLast(smoothed)
-                yield from _tracked(
-                    results,
-                    Tracker(
-                        numbers,
-                        steadies=analysis.smoothing > 0,
-                        joins=analysis.objects_come_from_map,
-                    ),
-                )
+                yield from _tracked(results, tracker)
                 results.raise_error()
 
 
@@ -182,10 +176,7 @@ def _tracked(results: Iterable[Analysed], tracker: Tracker) -> Iterator[Analysed
         if tracker.steadies:
             result._show(entries, before[1] if before else None)
         else:
-            own = result.objects
-            result.objects = (
-                *(dataclasses.replace(own[e.parts[0]], track=e.track) for e in entries),
-            )
+            result._number(entries)
         # A frame may take a mask from the one before, so a caller must not edit that one yet.
         yield from [before] if before else ()
         before = analysed

@@ -57,6 +57,13 @@ class FrameResult(Result):
         self._parts: list[list[SalientObject] | Instance] = []
         self._dropped: list[SalientObject] = []
 
+    def _number(self, entries: Sequence[Entry]) -> None:
+        """Give the frame's own objects their tracks and their order, and change nothing else."""
+        own = self.objects
+        self.objects = tuple(
+            dataclasses.replace(own[at], track=track) for track, [at], _ in entries
+        )
+
     def _show(self, entries: Sequence[Entry], before: "FrameResult | None") -> None:
         """Replace the frame's own objects by those of its tracks."""
         own, shown = self.objects, []

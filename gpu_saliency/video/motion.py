@@ -15,7 +15,8 @@ _LONGER_SIDE = 160
 _ROWS_IN_A_CELL = 3  # Averaging about this many of a cell's rows is enough.
 # A cell has moved if its colour changed by this share of the frame's standard deviation.
 _MOTION_SHARE = 0.5
-_MOTION_LEVELS = (8, 24)  # That threshold is clamped to this range, on the scale of 255.
+# That threshold is clamped to this range, on the scale of 255. Below it lies a sensor's noise.
+_LEAST_LEVELS, _MOST_LEVELS = 8, 24
 
 
 class SmallFrame(NamedTuple):
@@ -45,7 +46,9 @@ class SmallFrame(NamedTuple):
         )
         return np.asarray(plane[np.ix_(rows, columns)], np.float32)
 
-    def motion_since(self, colors: Floats) -> Floats:
+    def motion_since(self, colors: Floats, least_levels: float = _LEAST_LEVELS) -> Floats:
         """Return each cell's change of colour. Above 1, something moved there."""
         change: Floats = np.abs(self.colors - colors).max(axis=0)
-        return change / np.float32(np.clip(_MOTION_SHARE * self.deviation, *_MOTION_LEVELS))
+        return change / np.float32(
+            np.clip(_MOTION_SHARE * self.deviation, least_levels, _MOST_LEVELS)
+        )

@@ -19,7 +19,10 @@ _MOVED_SHARE, _MOVED_VARIANCE = 0.5, 0.8
 # At a cut, motion or the change of colours is this many times that of the neighbours. In a fast
 # pan or a flash, the neighbours change as much.
 _CUT_MOTION, _CUT_COLORS = 2, 3
-_LEAST_CHANGE_OF_COLORS = 8  # A smaller change, on the scale of 255, does not count.
+_LEAST_CHANGE_OF_COLORS = 0.04  # A change of under this share of the contrast does not count.
+# Changes count from this many of 255 levels. That is low enough for a dim shot, and noise that
+# passes it is no cut, because the neighbours have it too.
+_LEAST_LEVELS = 3
 # A fade ends with under the first share of the shot's contrast. Unlike a flash, it is gradual:
 # the frame before already has under the second.
 _FADED, _FADING = 0.15, 0.6
@@ -77,24 +80,28 @@ def thinned(frames: Iterable[ShotFrame], rate: float | None) -> Iterator[ShotFra
 
 
 def _changes(frames: Iterable[Frame]) -> Iterator[_Change]:
-    before = None
+    before: SmallFrame | None = None
+    ranked_before = variance_before = np.empty(0, np.float32)
     for frame in frames:
         small = SmallFrame.of(frame.pixels)
         ranked = np.sort(small.colors.reshape(3, -1))
         offsets = small.colors - ranked[:, ranked.shape[1] // 2, None, None]
         variance = np.square(offsets).sum(axis=0)
         change = _Change(frame, small, float((ranked[:, -1] - ranked[:, 0]).max()))
-        if before is not None and before[0].shape == small.shape:
-            motion, weights = small.motion_since(before[0].colors), variance + before[2]
+        if before is not None and before.shape == small.shape:
+            motion, weights = (
+                small.motion_since(before.colors, _LEAST_LEVELS),
+                variance + variance_before,
+            )
             moved = motion > 1
             change = change._replace(
                 differs_entirely=moved.mean() > _MOVED_SHARE
                 or (weights * moved).sum() > _MOVED_VARIANCE * weights.sum(),
                 motion=float(np.mean(motion * moved)),
-                change_of_colors=float(np.abs(ranked - before[1]).mean()),
+                change_of_colors=float(np.abs(ranked - ranked_before).mean()),
             )
         yield change
-        before = small, ranked, variance
+        before, ranked_before, variance_before = small, ranked, variance
 
 
 def _is_cut(behind: deque[_Change], ahead: deque[_Change]) -> bool:
@@ -108,7 +115,8 @@ def _is_cut(behind: deque[_Change], ahead: deque[_Change]) -> bool:
     colors = max((other.change_of_colors for other in around), default=0)
     return first.differs_entirely and (
         first.motion > _CUT_MOTION * motion
-        or first.change_of_colors > max(_CUT_COLORS * colors, _LEAST_CHANGE_OF_COLORS)
+        or first.change_of_colors
+        > max(_CUT_COLORS * colors, _LEAST_CHANGE_OF_COLORS * first.contrast)
     )
 
 

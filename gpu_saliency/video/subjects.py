@@ -53,14 +53,18 @@ class _Key(NamedTuple):
 class _Path:
     """Where an object is in each key frame, and how salient it is. Confident keys count more."""
 
-    def __init__(self, keys: Sequence[_Key], logits: Sequence[Grid] | Grid, origin: int) -> None:
-        self.logits, self.origin = np.array(logits), origin  # It was followed from that key.
+    def __init__(
+        self, keys: Sequence[_Key], logits: Sequence[Grid] | Grid, origin: int | None
+    ) -> None:
+        """`origin` is the key that it was followed from, or None for an earlier subject."""
+        self.logits, self.origin = np.array(logits), origin or 0
         masks, salient = self.logits > 0, np.array([key.salient for key in keys])
         areas, shared, totals = (one.sum(axis=(1, 2)) for one in (masks, masks & salient, salient))
         self.first = first = int(np.argmax(areas > 0))  # the first key that shows it
         # The share of it that is salient where it is seen, and its share of all that is salient.
         self.saliency = self.weight = 0.0
-        if np.count_nonzero(areas) >= min(2, len(keys)):
+        # A new object must be seen twice. An earlier subject may be about to leave.
+        if np.count_nonzero(areas) >= (1 if origin is None else min(2, len(keys))):
             trust = np.array([key.confidence + 0.01 for key in keys])
             self.saliency = np.average(shared / areas.clip(1), weights=trust * (areas > 0))
             self.weight = np.average((shared / totals.clip(1))[first:], weights=trust[first:])
@@ -143,7 +147,7 @@ class Subjects:
 
     def _choose(self, keys: list[_Key], earlier: list[_Subject]) -> list[_Subject]:
         """Return a stretch's subjects, the leader first. The earlier stretch's have precedence."""
-        paths = {one: _Path(keys, self._through(one.memory, keys), 0) for one in earlier}
+        paths = {one: _Path(keys, self._through(one.memory, keys), None) for one in earlier}
         paths = {one: path for one, path in paths.items() if path.saliency >= _LEAST_SALIENCY / 2}
         known = list(paths.values())
         for path in _newcomers(keys, self._candidates(keys, known), known):

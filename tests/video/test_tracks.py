@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy import ndimage
+from skimage import data
 
 import gpu_saliency as gs
 from gpu_saliency.video.flow import optical_flow
@@ -80,6 +82,16 @@ def test_a_cut_starts_new_tracks_also_in_the_lines(tmp_path):
     assert cli(lossless(tmp_path, pictures), tmp_path, "--save=none").exit_code == 0
     found = [(line["shot"], *(one["track"] for one in line["objects"])) for line in lines(tmp_path)]
     assert found == [(0, 0)] * 5 + [(1, 1)] * 5
+
+
+@pytest.mark.parametrize("brightness", [1, 0.1])
+def test_cuts_between_photos_are_found_at_any_brightness(tmp_path, brightness):
+    photos = (
+        np.array(Image.fromarray(f()).resize((160, 64)))
+        for f in (data.coffee, data.chelsea, data.rocket)
+    )
+    pictures = [np.uint8(np.roll(one, n, 1) * brightness) for one in photos for n in range(5)]
+    assert [frame.shot for frame in follow(tmp_path, pictures)] == [0] * 5 + [1] * 5 + [2] * 5
 
 
 @given(
