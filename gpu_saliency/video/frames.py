@@ -96,7 +96,15 @@ class FrameResult(Result):
         return None
 
     def mask(self, threshold: float | None = None) -> NDArray[Any]:
-        """Return a binary mask of the tracked objects. With a threshold, it is `Result.mask`."""
+        """Return a binary mask of the tracked objects. With a threshold, it is `Result.mask`.
+
+        Examples
+        --------
+        >>> from importlib.resources import files
+        >>> frame = next(gs.detect_video(files(data) / "no_time_for_that_tiny.gif", "fasa"))
+        >>> frame.mask().shape
+        (25, 14)
+        """
         if threshold is None and self.instances is not None:
             return instances.union(self.instances, self.map.shape)
         mask: Mask = super().mask(threshold)
@@ -114,7 +122,15 @@ class FrameResult(Result):
         return mask
 
     def object_mask(self, index: int) -> NDArray[Any]:
-        """Return a binary mask of one object, as `Result.object_mask` does."""
+        """Return a binary mask of one tracked object, by its position in `objects`.
+
+        Examples
+        --------
+        >>> from importlib.resources import files
+        >>> frame = next(gs.detect_video(files(data) / "no_time_for_that_tiny.gif", "fasa"))
+        >>> int(frame.object_mask(0).sum()) == frame.objects[0].area
+        True
+        """
         if not self._parts:
             return super().object_mask(index)
         parts = self._parts[self._position(index)]
@@ -136,16 +152,23 @@ def at_full_size(frame: Frame, result: FrameResult) -> Result:
     """Return a result of a frame as it was before any shrinking, with the same mask."""
     if result.sample.size == frame.full_size:
         return result
-    mask = flow.resized(result.mask() * np.uint8(255), frame.full_size[::-1])
-    sample = Sample(result.source, frame.full_pixels(), frame.full_size)
-    return Result(sample, Findings(mask, instances=()), result._backend)
+    sample, shape = (
+        Sample(result.source, frame.full_pixels(), frame.full_size),
+        frame.full_size[::-1],
+    )
+    if result._mask_rule.is_matte:
+        findings = Findings(flow.resized(result.map, shape), mask_rule=result._mask_rule)
+    else:
+        findings = Findings(flow.resized(result.mask() * np.uint8(255), shape), instances=())
+    return Result(sample, findings, result._backend)
 
 
 def findings_in(result: Result, frame: Frame, source: Source) -> Findings:
     """Return what a method found in a frame alone, or raise its error with the frame's index."""
     if result.error is not None:
         raise name_error(prefixed(result.error, f"frame {frame.index}"), source)
-    return Findings(result.map, result.objects, result.confidence, result._mask_rule)
+    rule, attention = result._mask_rule, result._attention
+    return Findings(result.map, result.objects, result.confidence, rule, attention=attention)
 
 
 def tracked_findings(

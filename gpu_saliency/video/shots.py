@@ -89,10 +89,9 @@ def _changes(frames: Iterable[Frame]) -> Iterator[_Change]:
         variance = np.square(offsets).sum(axis=0)
         change = _Change(frame, small, float((ranked[:, -1] - ranked[:, 0]).max()))
         if before is not None and before.shape == small.shape:
-            motion, weights = (
-                small.motion_since(before.colors, _LEAST_LEVELS),
-                variance + variance_before,
-            )
+            duller, livelier = sorted((before, small), key=lambda one: one.deviation)
+            motion = livelier.motion_since(duller.colors, _LEAST_LEVELS)
+            weights = variance + variance_before
             moved = motion > 1
             change = change._replace(
                 differs_entirely=moved.mean() > _MOVED_SHARE

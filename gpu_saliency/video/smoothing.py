@@ -76,7 +76,8 @@ class _History:
         mean = (count * before[0] + near) / (count + 1)
         self._planes = np.stack([mean + _EPSILON, count + 1, *small.colors])
         # Comparing blurred planes keeps the damping from punching single cells out of a mask.
-        usual, present = ndimage.gaussian_filter([np.minimum(mean, near), near], 1, axes=(1, 2))
+        usual = cells * np.minimum((mean + _EPSILON) / (near + _EPSILON), 1)
+        usual, present = ndimage.gaussian_filter([usual, cells], 1, axes=(1, 2))
         ratio = (usual + _EPSILON) / (present + _EPSILON)
         # A map that brightens as a whole is not damped: some of its saliency keeps its full value.
         ratio *= (cells.max() + _EPSILON) / ((cells * ratio).max() + _EPSILON)
