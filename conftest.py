@@ -9,11 +9,7 @@ from skimage import data
 
 import gpu_saliency as gs
 from gpu_saliency.core.extras import MissingExtraError
-from gpu_saliency.methods.networks import runtime
-from gpu_saliency.methods.precise import following
-from gpu_saliency.methods.precise import network as segmenter
-from gpu_saliency.methods.semantic import network
-from tests.network import StandInFollower, load_stand_in, load_stand_in_segmenter
+from tests.network import use_stand_ins
 
 # These import PyTorch.
 collect_ignore = [
@@ -32,10 +28,7 @@ def _example_names(doctest_namespace):
 def _stand_in_network(request, monkeypatch):
     """Spare all but the tests marked `pytorch` the need for PyTorch and a model."""
     if request.node.get_closest_marker("pytorch") is None:
-        monkeypatch.setattr(network, "load_network", load_stand_in)
-        monkeypatch.setattr(segmenter, "load_segmenter", load_stand_in_segmenter)
-        monkeypatch.setattr(following, "load_follower", lambda *arguments: StandInFollower())
-        monkeypatch.setattr(runtime, "prepare", lambda model, architecture: None)
+        use_stand_ins(monkeypatch.setattr)
     elif not os.environ.get("CI"):
         pytest.importorskip("torch")
         pytest.importorskip("transformers")

@@ -1,7 +1,7 @@
 """Count the CUDA kernels' work over an emulated GPU, and hold it to the recorded counts.
 
 The emulating driver appends a row for each launch to the file that PTX_DRIVER_COUNTS names.
-docs/kernels.md has the command, and says what each count means.
+docs/development.md has the command, and says what each count means.
 """
 
 import argparse

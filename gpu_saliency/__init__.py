@@ -23,7 +23,7 @@ from gpu_saliency.results.result import Result
 from gpu_saliency.video.calls import detect_video, reframe
 from gpu_saliency.video.frames import FrameResult
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "BackendError",
     "ConvergenceError",

@@ -4,7 +4,11 @@ import numpy as np
 from scipy import ndimage
 
 from gpu_saliency.core.arrays import to_host
+from gpu_saliency.methods.networks import runtime
+from gpu_saliency.methods.precise import following
+from gpu_saliency.methods.precise import network as segmenter
 from gpu_saliency.methods.precise.network import GRID_STRIDE, Answer
+from gpu_saliency.methods.semantic import network
 from gpu_saliency.methods.semantic.network import PatchFeatures
 
 
@@ -93,3 +97,10 @@ class StandInFollower:
 
     def fork(self, backend, memory):
         return memory
+
+
+def use_stand_ins(replace=setattr):
+    replace(network, "load_network", load_stand_in)
+    replace(segmenter, "load_segmenter", load_stand_in_segmenter)
+    replace(following, "load_follower", lambda *arguments: StandInFollower())
+    replace(runtime, "prepare", lambda model, architecture: None)

@@ -66,7 +66,7 @@ def test_stored_with_pictures_from_one_clean_run(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_runs(name, monkeypatch):
+def test_runs(name, tmp_path, monkeypatch):
     need = importlib.import_module if os.environ.get("CI") else pytest.importorskip
     for module in ("nbclient", "ipykernel", "matplotlib.pyplot"):
         need(module)
@@ -75,7 +75,10 @@ def test_runs(name, monkeypatch):
             pytest.importorskip(module)
     if not gpu_count():
         monkeypatch.setenv("GPU_SALIENCY_BACKEND", "numpy")  # Numba would have to compile first.
-    monkeypatch.setenv("BETTER_METHOD", "fusion")  # In place of a network.
+    monkeypatch.setenv("BETTER_METHOD", "fusion")  # A command's workers have no stand-ins.
+    startup = tmp_path / "startup.py"
+    startup.write_text("from tests.network import use_stand_ins; use_stand_ins()")
+    monkeypatch.setenv("PYTHONSTARTUP", str(startup))
     fresh = runpy.run_path(str(FOLDER / "refresh.py"))["execute"](FOLDER / name)
     assert_clean(fresh)
     assert pictures_in_each_cell(fresh) == pictures_in_each_cell(stored(name))

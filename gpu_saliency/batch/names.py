@@ -1,4 +1,4 @@
-"""Gives each input's outputs a name that no other input has. docs/datasets.md has examples."""
+"""Gives each input's outputs a name that no other input has. docs/outputs.md has examples."""
 
 import itertools
 import sqlite3

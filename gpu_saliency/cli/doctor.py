@@ -119,7 +119,7 @@ def _network() -> Rows:
         elif runtime.torch_runs_on(0):
             device = "the GPU, in half precision"
         else:
-            device = "the CPU, because this PyTorch cannot use the GPU. See docs/backends.md."
+            device = "the CPU, because this PyTorch cannot use the GPU. See docs/install.md."
     except (MissingExtraError, ModelError) as error:
         return [*rows, ("model", f"is unavailable: {error}")]
     return [*rows, ("device", device)]

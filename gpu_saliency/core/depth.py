@@ -1,4 +1,4 @@
-"""Convert pixels of more than 8 bits to 8. docs/images.md states the rules for users.
+"""Convert pixels of more than 8 bits to 8.
 
 For analysis, the range of values in use is stretched, so that a 12-bit or thermal image has
 contrast. For uint16 that takes only integer arithmetic, so that backends/cuda/transfer.cu, where

@@ -1,8 +1,6 @@
 """Points and windows against the distributions that they are meant to have."""
 
 import math
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -143,12 +141,3 @@ def test_torch_gets_numpys_draws_on_its_own_device(sample, dtype):
 def test_bad_input_is_named(maps, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         sample_crops(maps, **options)
-
-
-def test_the_manuals_examples_run(monkeypatch):
-    monkeypatch.setenv("GPU_SALIENCY_BACKEND", "numpy")
-    page, names = (Path(__file__).parents[2] / "docs/training.md").read_text(encoding="utf-8"), {}
-    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(code, names)
-    assert np.shape(names["crops"]) == (2, 224, 224, 3)
-    assert names["mixed_labels"].sum(axis=1) == pytest.approx(1)

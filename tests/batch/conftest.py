@@ -1,6 +1,5 @@
 import threading
 from collections import Counter
-from concurrent.futures import Future
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -8,41 +7,9 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from gpu_saliency.batch import pipeline, runner
-from gpu_saliency.batch.pools import startup
+from gpu_saliency.batch import runner
 from gpu_saliency.cli import app
-
-
-class InlinePool:
-    """Runs the real unit of work in this process, which spares a test the start of its workers."""
-
-    def __init__(self, backends, workers, method):
-        self.backend, self.method = backends[0], method
-
-    def start(self):
-        return startup.start_backend(self.method, self.backend)
-
-    def warm_up(self):
-        startup.warm_up(self.method, self.backend)
-
-    def scale(self, useful_processes, is_remote):
-        pass
-
-    def workers(self):
-        return 1
-
-    slots = workers
-
-    def submit(self, jobs, config, collect, spread):
-        future = Future()
-        try:
-            future.set_result(pipeline.run_task(jobs, config, self.backend, 1, collect))
-        except OSError as error:
-            future.set_exception(error)
-        return future
-
-    def close(self):
-        pass
+from tests.batch.support import InlinePool
 
 
 @pytest.fixture

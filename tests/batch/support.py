@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tarfile
 import time
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,10 +18,44 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import gpu_saliency as gs
+from gpu_saliency.batch import pipeline
+from gpu_saliency.batch.pools import startup
 from gpu_saliency.cli import app
 
 CHECKOUT = Path(__file__).parents[2]
 FATAL_WIDTH = 37
+
+
+class InlinePool:
+    """Runs the real unit of work in this process, which spares a test the start of its workers."""
+
+    def __init__(self, backends, workers, method):
+        self.backend, self.method = backends[0], method
+
+    def start(self):
+        return startup.start_backend(self.method, self.backend)
+
+    def warm_up(self):
+        startup.warm_up(self.method, self.backend)
+
+    def scale(self, useful_processes, is_remote):
+        pass
+
+    def workers(self):
+        return 1
+
+    slots = workers
+
+    def submit(self, jobs, config, collect, spread):
+        future = Future()
+        try:
+            future.set_result(pipeline.run_task(jobs, config, self.backend, 1, collect))
+        except OSError as error:
+            future.set_exception(error)
+        return future
+
+    def close(self):
+        pass
 
 
 def picture(seed, size=(64, 48)):

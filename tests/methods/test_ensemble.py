@@ -100,7 +100,7 @@ def laplacian(weights):
 
 
 def expected_values(lab, labels, method):
-    """Follow the steps in docs/methods.md, for superpixels that are numbered without gaps."""
+    """Write the method out densely, for superpixels that are numbered without gaps."""
     nodes, (height, width) = labels.max() + 1, labels.shape
     x, y = np.meshgrid((np.arange(width) + 0.5) / width, (np.arange(height) + 0.5) / height)
     planes = [lab[0] / 8, *(lab[1:] / 8 - 128), *(expected_roughness(lab[0]) / 8), x, y]

@@ -20,7 +20,7 @@ def open_device(device: int) -> CudaBackend:
         raise BackendError(
             f"cuda:{device} cannot run, because CuPy does not load ({_first_line(error)}): "
             f"{install_hint(extra)}. PyTorch must be built for the same CUDA: see "
-            "docs/backends.md#install-for-a-gpu."
+            "docs/install.md#install-for-a-gpu."
         ) from error
     try:
         return CudaBackend(cupy, device)

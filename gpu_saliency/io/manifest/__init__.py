@@ -55,7 +55,7 @@ def read_manifest(folder: str | os.PathLike[str]) -> list[Line]:
     -------
     list of dict
         Ready for ``pandas.DataFrame``, and sorted by input, with a shard's images in their order.
-        docs/manifest.md describes the fields.
+        docs/outputs.md describes the fields.
 
     Raises
     ------

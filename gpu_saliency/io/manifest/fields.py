@@ -1,4 +1,4 @@
-"""The fields of a manifest's line, which docs/manifest.md describes, and what they imply."""
+"""The fields of a manifest's line, which docs/outputs.md describes, and what they imply."""
 
 from typing import Any, Literal, NotRequired, TypedDict
 

@@ -116,7 +116,7 @@ def _torch_device(device: int | None) -> Any:
             return torch.device("cuda", device)
         warnings.warn(
             f"PyTorch {torch.__version__} cannot use the GPU, so the network runs on the CPU, far "
-            "more slowly. Install a build for this GPU and its driver: see docs/backends.md.",
+            "more slowly. Install a build for this GPU and its driver: see docs/install.md.",
             RuntimeWarning,
             stacklevel=1,
         )

@@ -1,4 +1,4 @@
-"""The method's parameters and its steps. docs/precise.md describes them."""
+"""The method's parameters and its steps. docs/methods.md describes them."""
 
 import hashlib
 from collections import deque
@@ -49,7 +49,7 @@ class Precise(Method):
     """The most accurate method: `semantic` finds the subject, and SAM 2.1 outlines its objects.
 
     It needs the `semantic` extra, and downloads 244 MB once. Unlike the other methods, it uses a
-    network that was trained on masks. See docs/precise.md.
+    network that was trained on masks. See docs/methods.md.
 
     Parameters
     ----------

@@ -33,7 +33,7 @@ OUTLINE_THRESHOLD, OUTLINE_SLOPE = 0.62, 32.0
 class Semantic(SuperpixelMethod):
     """Manifold ranking on the patch features of DINOv2, a network that learnt without labels.
 
-    It needs the `semantic` extra, and downloads 88 MB once. See docs/semantic.md.
+    It needs the `semantic` extra, and downloads 88 MB once. See docs/methods.md.
 
     Parameters
     ----------
@@ -103,7 +103,7 @@ class Semantic(SuperpixelMethod):
         return Ratings(*map(scene.xp.concatenate, parts))
 
     def _fit_to_edges(self, scene: Scene, coarse: Array) -> Array:
-        """Fit coarse values to the image's edges: steps 6 and 7 of docs/semantic.md."""
+        """Fit coarse values to the image's edges, by votes of similar superpixels nearby."""
         gains = scene.xp.asarray(np.array(APPEARANCE_GAINS, np.float32)[:, None])
         features = gains * appearance(scene, TEXTURE_WEIGHT)
         features_and_positions = scene.stack(features, scene.positions / VOTE_DISTANCE)

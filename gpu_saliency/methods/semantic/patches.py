@@ -1,4 +1,4 @@
-"""Computes each patch's saliency from its features: steps 2 to 5 of docs/semantic.md.
+"""Computes each patch's saliency from its features: seed, rank, and refit.
 
 Values are (N, R, P) float32: N images, R quantities, and P patches in row-major order.
 """

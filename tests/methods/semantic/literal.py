@@ -1,4 +1,4 @@
-"""The steps of docs/semantic.md, written out densely in float64 with the page's own numbers."""
+"""The steps of `semantic`, written out densely in float64 with numbers of their own."""
 
 import numpy as np
 from scipy import ndimage
