@@ -23,7 +23,7 @@ from gpu_saliency.methods.precise.following import Memory
 from gpu_saliency.methods.precise.grids import area, iou, without_weak_islands
 from gpu_saliency.methods.precise.network import GRID_STRIDE, Embedding, Grid
 from gpu_saliency.methods.precise.prompting import LEAST_PEAK
-from gpu_saliency.results.drawing import flatten
+from gpu_saliency.results.drawing import Pixels, flatten
 from gpu_saliency.results.result import results_of
 from gpu_saliency.video import flow
 from gpu_saliency.video.frames import Analysed, FrameResult, findings_in, tracked_findings
@@ -143,7 +143,8 @@ class Subjects:
             flow.resized(mask.astype(np.float32), (side, side)) - 0.5 for mask in masks
         )
         objects = [grid for grid in objects if grid.max() > 0]
-        return _Key(frame.index, self._encode(frame), salient > 0, objects, confidence)
+        embedding = self._model.encode(self._backend, self._square(frame))
+        return _Key(frame.index, embedding, salient > 0, objects, confidence)
 
     def _choose(self, keys: list[_Key], earlier: list[_Subject]) -> list[_Subject]:
         """Return a stretch's subjects, the leader first. The earlier stretch's have precedence."""
@@ -191,11 +192,11 @@ class Subjects:
         saliency_map, patches = np.zeros(frame.pixels.shape[:2], np.float32), {}
         if present := [subject for subject in subjects if frame.index > subject.after]:
             known = [key.embedding for key in keys if key.frame == frame.index]
-            embedding = known[0] if known else self._encode(frame)
+            square = self._square(frame)
+            embedding = known[0] if known else self._model.encode(self._backend, square)
             logits = [self._model.follow(self._backend, one.memory, embedding) for one in present]
-            painting.paint(
-                without_weak_islands(np.maximum.reduce(logits), LEAST_PEAK), saliency_map
-            )
+            joined = without_weak_islands(np.maximum.reduce(logits), LEAST_PEAK)
+            painting.paint(painting.EdgeFitter(square).saliency(joined), saliency_map)
             if frame.pixels.shape[2] == 4:
                 saliency_map *= frame.pixels[..., 3] / np.float32(255)
             divided = painting.divide(marked(saliency_map), logits)
@@ -204,9 +205,9 @@ class Subjects:
         findings = tracked_findings(saliency_map, patches, float(confidence))
         return read, FrameResult(self._source, frame, read.shot, findings, self._backend.name)
 
-    def _encode(self, frame: Frame) -> Embedding:
+    def _square(self, frame: Frame) -> Pixels:
         square = flatten(frame.pixels).resize((self._method.size,) * 2, Image.Resampling.BILINEAR)
-        return self._model.encode(self._backend, np.asarray(square))
+        return np.asarray(square)
 
     def _memorize(self, *examples: tuple[_Key, Grid]) -> Memory:
         shape = (self._method.size,) * 2
