@@ -117,7 +117,7 @@ def test_a_map_depends_on_neither_its_batch_nor_the_run(backend, method):
     assert alone.max() == 1
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"precise"}))  # It takes one thread.
 def test_cpu_threads_and_their_pieces_change_no_bit(monkeypatch, method):
     images = np.stack([photo(index, 45, 31) for index in range(37)])
     for backend in {get_backend().name, "numpy"}:
