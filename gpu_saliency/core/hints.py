@@ -63,10 +63,16 @@ class Hints(NamedTuple):
 
     def scaled(self, old_size: tuple[int, int], new_size: tuple[int, int]) -> "Hints":
         across, down = new_size[0] / old_size[0], new_size[1] / old_size[1]
+        # Rounding must not take a point from just inside the image to its far edge.
+        right, bottom = (math.nextafter(side, 0) for side in new_size)
+
+        def moved(points: tuple[Point, ...]) -> tuple[Point, ...]:
+            return tuple((min(x * across, right), min(y * down, bottom)) for x, y in points)
+
         return Hints(
             tuple((a * across, b * down, c * across, d * down) for a, b, c, d in self.boxes),
-            tuple((x * across, y * down) for x, y in self.points),
-            tuple((x * across, y * down) for x, y in self.background_points),
+            moved(self.points),
+            moved(self.background_points),
         )
 
 

@@ -30,18 +30,20 @@ def analyse(
 ) -> list[Findings | Exception]:
     """Return each sample's findings, or why it has none. The samples are one batch."""
     answers: dict[int, Findings | Exception] = {}
-    # A method that takes prompts works differently for each kind of hint, so each is a batch.
-    by_kind: dict[tuple[bool, bool], dict[int, Hints]] = defaultdict(dict)
+    by_kind: dict[object, dict[int, Hints]] = defaultdict(dict)
     for index, sample in enumerate(samples):
         try:
             hints = _fitted_hints(sample, method)
         except ValueError as error:
             answers[index] = error
             continue
-        if hints.boxes and not method.takes_prompts:
+        if hints.boxes and (not method.takes_prompts or _is_whole_image(hints, sample)):
             answers[index] = _in_boxes(sample, hints, method, backend, maps)
         else:
-            by_kind[any(hints), hints.names_subject][index] = hints
+            # A method that takes prompts works differently for each kind of hint, so each is a
+            # batch. It corrects one image at a time.
+            kind = "named" if hints.names_subject else index if hints.has_points else "unaided"
+            by_kind[kind][index] = hints
     for group in by_kind.values():
         images = Images([samples[index].pixels for index in group], planes, list(group.values()))
         outputs = execute(images, method, backend, Want(maps, objects=True), threads=1)
@@ -63,6 +65,14 @@ def _fitted_hints(sample: Sample, method: Method) -> Hints:
     check_hints_suit(sample.hints, method)
     sample.hints.check_inside(*sample.full_size)
     return sample.hints.scaled(sample.full_size, sample.size)
+
+
+def _is_whole_image(hints: Hints, sample: Sample) -> bool:
+    """Such a box says nothing of where the subject is. As a prompt, it selects the background."""
+    if len(hints.boxes) > 1 or hints.has_points:
+        return False
+    # Many people write the far corner as (width - 1, height - 1).
+    return bool(np.abs(np.subtract(hints.boxes[0], (0, 0, *sample.size))).max() <= 1)
 
 
 def _in_boxes(

@@ -1,8 +1,7 @@
 """The method's parameters and its steps. docs/methods.md describes them."""
 
 import hashlib
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
@@ -15,12 +14,13 @@ from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.tables import Batch
 from gpu_saliency.core.arrays import Array, to_host
 from gpu_saliency.core.hints import Hints, covered_pixels
-from gpu_saliency.core.instances import Mask, Patch
+from gpu_saliency.core.instances import OUTLINE_LEVEL, Mask, Patch, marked
 from gpu_saliency.methods.base import Estimate, Method, Spec, within
 from gpu_saliency.methods.networks import runtime, weights
-from gpu_saliency.methods.precise import network, painting, prompting
-from gpu_saliency.methods.precise.network import GRID_STRIDE, Embedding, Grid, Segmenter
+from gpu_saliency.methods.precise import hinted, network, painting, prompting, recent
+from gpu_saliency.methods.precise.network import GRID_STRIDE, Answer, Grid, Segmenter
 from gpu_saliency.methods.precise.prompting import Asking, Subject
+from gpu_saliency.methods.precise.recent import Known, Unaided
 from gpu_saliency.methods.regions import PixelRegions
 from gpu_saliency.methods.semantic import Semantic
 
@@ -29,19 +29,6 @@ T = TypeVar("T")
 # Limits the memory of one pass of the encoder on a GPU. That is 32 images at the default size.
 _ENCODED_PIXELS = 32 * 512**2
 _SIZE_STEP = 32  # The encoder halves its input five times.
-
-
-@dataclass
-class _Remembered:
-    """What is kept of an image that was analysed alone, so that a further hint on it is quick."""
-
-    key: tuple[object, ...]
-    embedding: Embedding
-    subject: Subject | None = None  # as it is without hints
-    confidence: float = 0.0
-
-
-_remembered: deque[_Remembered] = deque(maxlen=4)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +59,7 @@ class Precise(Method):
 
     has_network = True
     takes_prompts = True
+    box_threshold = OUTLINE_LEVEL
 
     model: str = weights.SAM2.default_model
     size: int = within(512, 128, 2048)
@@ -95,10 +83,7 @@ class Precise(Method):
 
     def estimate(self, backend: Backend, batch: Batch) -> Estimate:
         segmenter = network.load_segmenter(self.model, self.size, backend.device)
-        steps = _Steps(self, segmenter, backend, batch)
-        if not batch.hints or not any(batch.hints[0]):
-            return steps.without_hints()
-        return steps.from_hints() if batch.hints[0].names_subject else steps.corrected()
+        return _Steps(self, segmenter, backend, batch).run()
 
 
 def coarse_method(method: Precise) -> Semantic:
@@ -106,8 +91,18 @@ def coarse_method(method: Precise) -> Semantic:
     return Semantic(model=method.semantic_model, plain_background=method.plain_background)
 
 
+class _Finished(Estimate):
+    """An estimate whose values already hold its plain background, which would undo a correction."""
+
+    def paint(self, dtype: str) -> Array:
+        return self.regions.paint(self.values, dtype)
+
+
 class _Steps:
-    """One batch's way through the method. Its images all have the same kind of hints."""
+    """One batch's way through the method.
+
+    Its images all have the same kind of hints, and one with only background points comes alone.
+    """
 
     def __init__(
         self, method: Precise, segmenter: Segmenter, backend: Backend, batch: Batch
@@ -115,111 +110,137 @@ class _Steps:
         self._method, self._segmenter = method, segmenter
         self._backend, self._batch, self._side = backend, batch, method.size // GRID_STRIDE
         self._sizes = [(width, height) for _, width, height in batch.host_layout.tolist()]
-        self._maps = np.zeros(batch.pixel_count, np.float32)
+        self._regions = PixelRegions(backend, batch)
         self._squares = backend.squares(batch, batch.windows, method.size)
         self._host_squares = to_host(self._squares)
-        self._memory = self._recall() if len(batch) == 1 else None
+        self._known: Known | None = None  # of a lone image
 
-    def without_hints(self) -> Estimate:
-        coarse, coarse_maps = self._run_semantic()
-        subjects = self._ask(lambda i: prompting.find_subject(coarse_maps[i]))
-        if self._memory:
-            self._memory.subject = subjects[0]
-            self._memory.confidence = to_host(coarse.confidence).item()
-        return replace(
-            self._estimate_of(subjects, coarse.confidence),
-            source=coarse,
-            background=coarse.background,
-            attention=coarse.attention,
+    def run(self) -> Estimate:
+        hints = self._batch.hints[0] if self._batch.hints else Hints()
+        key = self._key() if len(self._batch) == 1 else None
+        if key:
+            self._known = recent.recall(key) if any(hints) else None
+        if key and not self._known:
+            self._known = Known(self._segmenter.encode(self._backend, self._squares)[0])
+        if hints.names_subject:
+            estimate = self._from_hints()
+        else:
+            estimate = self._corrected(hints) if hints.background_points else self._without_hints()
+        if self._known:
+            recent.remember(key, self._known)
+        return estimate
+
+    def _without_hints(self) -> Estimate:
+        unaided, coarse = self._find_subjects()
+        return replace(self._estimate_of(unaided), source=coarse)
+
+    def _corrected(self, hints: Hints) -> Estimate:
+        """Remove what the background points lie on from the subject that was found unaided."""
+        unaided = (self._known and self._known.unaided) or self._find_subjects()[0]
+        estimate = self._estimate_of(unaided)
+        maps = to_host(estimate.paint("float32"))
+        saliency_map = self._batch.plane(maps, 0)
+        pairs = zip(hints.background_points, self._hints_on_grid(0).background_points, strict=True)
+        inside = [point for (x, y), point in pairs if saliency_map[int(y), int(x)] >= OUTLINE_LEVEL]
+        if not inside:
+            return estimate
+        [(rest, changed)] = self._ask(lambda _: hinted.remove_from(unaided.subjects[0], inside))
+        painting.lower(saliency_map, self._fitter(0).saliency(rest.logits), changed)
+        painting.pin(saliency_map, (), hints.background_points, self._side)
+        values, divide = self._backend.adopt(maps), partial(_divide, [rest])
+        return _Finished(**vars(replace(estimate, values=values, divide=divide)))
+
+    def _from_hints(self) -> Estimate:
+        answers = self._ask(lambda image: hinted.follow_hints(self._hints_on_grid(image)))
+        maps = np.zeros(self._batch.pixel_count, np.float32)
+        patches = [self._paint_answers(maps, image, each) for image, each in enumerate(answers)]
+        scores = np.array([fmean(one.score for one in each) for each in answers], np.float32)
+        return Estimate(
+            self._regions,
+            self._backend.adopt(maps),
+            confidence=self._backend.adopt(scores.reshape(-1, 1, 1)),
+            divide=partial(_within_mask, patches),
         )
 
-    def corrected(self) -> Estimate:
-        """Remove what the background points lie on from the subject that was found unaided."""
-        memory, hints = self._memory, self._hints_on_grid()
-        if memory and memory.subject:
-            known, confidence = memory.subject, self._for_each_image([memory.confidence])
-            subjects = self._ask(lambda i: prompting.remove_from(known, hints[i].background_points))
-            return self._estimate_of(subjects, confidence)
-        coarse, coarse_maps = self._run_semantic()
-
-        def find_and_remove(image: int) -> Asking[Subject]:
-            subject = yield from prompting.find_subject(coarse_maps[image])
-            if memory:
-                memory.subject, memory.confidence = subject, to_host(coarse.confidence).item()
-            return (yield from prompting.remove_from(subject, hints[image].background_points))
-
-        return self._estimate_of(self._ask(find_and_remove), coarse.confidence)
-
-    def from_hints(self) -> Estimate:
-        hints = self._hints_on_grid()
-        answers = self._ask(lambda image: prompting.follow_hints(hints[image]))
-        patches = [list(self._paint_answers(image, each)) for image, each in enumerate(answers)]
-        scores = [fmean(answer.score for answer in each) for each in answers]
-        return self._estimate(self._for_each_image(scores), partial(_within_mask, patches))
-
-    def _recall(self) -> _Remembered:
-        """Encode a lone image, unless this is a further hint on one that is remembered."""
-        digest = hashlib.sha256(self._host_squares.tobytes()).digest()
-        key = self._method, self._segmenter, self._sizes[0], digest
-        known = next((memory for memory in tuple(_remembered) if memory.key == key), None)
-        if known and any(map(any, self._batch.hints)):
-            return known
-        [embedding] = self._segmenter.encode(self._backend, self._squares)
-        _remembered.appendleft(memory := _Remembered(key, embedding))
-        return memory
+    def _key(self) -> tuple[object, ...]:
+        """Identify a lone image by what the networks see of it."""
+        digest = hashlib.sha256(self._host_squares.data)
+        if self._batch.alpha is not None:
+            digest.update(to_host(self._batch.alpha).tobytes())
+        return self._method, self._segmenter, self._sizes[0], digest.digest()
 
     def _ask(self, procedure: Callable[[int], Asking[T]]) -> list[T]:
         """Encode the images, a few at a time, and return the result of a procedure for each."""
         step, results = max(_ENCODED_PIXELS // self._method.size**2, 1), []
         for first in range(0, len(self._batch), step):
             embeddings = (
-                [self._memory.embedding]
-                if self._memory
+                [self._known.embedding]
+                if self._known
                 else self._segmenter.encode(self._backend, self._squares[first : first + step])
             )
             procedures = [(one, procedure(image)) for image, one in enumerate(embeddings, first)]
             results += prompting.run_together(self._segmenter, self._backend, procedures)
         return results
 
-    def _run_semantic(self) -> tuple[Estimate, list[Grid]]:
-        """Return its estimate, and each image's map on the grid."""
+    def _find_subjects(self) -> tuple[Unaided, Estimate]:
+        """Run `semantic`, and outline what it marks. Also return its estimate."""
         coarse = coarse_method(self._method).estimate(self._backend, self._batch)
         maps = to_host(coarse.paint("uint8"))
-        pictures = (Image.fromarray(self._batch.plane(maps, i)) for i in range(len(self._batch)))
-        shrunk = (picture.resize((self._side,) * 2, Image.Resampling.BOX) for picture in pictures)
-        return coarse, [np.asarray(picture, np.float32) / np.float32(255) for picture in shrunk]
+        subjects = self._ask(lambda image: prompting.find_subject(self._on_grid(maps, image)))
+        unaided = Unaided(subjects, coarse.confidence, coarse.background, coarse.attention)
+        if self._known:
+            self._known = self._known._replace(unaided=unaided)
+        return unaided, coarse
 
-    def _hints_on_grid(self) -> list[Hints]:
-        pairs = zip(self._batch.hints, self._sizes, strict=True)
-        return [hints.scaled(size, (self._side, self._side)) for hints, size in pairs]
+    def _on_grid(self, maps: Array, image: int) -> Grid:
+        picture = Image.fromarray(self._batch.plane(maps, image))
+        shrunk = picture.resize((self._side, self._side), Image.Resampling.BOX)
+        return np.asarray(shrunk, np.float32) / np.float32(255)
 
-    def _paint_answers(self, image: int, answers: Sequence[network.Answer]) -> Iterator[Patch]:
-        saliency_map, boxes = self._batch.plane(self._maps, image), self._batch.hints[image].boxes
-        fitter = painting.EdgeFitter(self._host_squares[image])
-        if not boxes:
-            yield painting.paint(fitter.saliency(answers[0].logits), saliency_map)
-        for index, box in enumerate(boxes):
-            limits = covered_pixels(box, self._sizes[image])
-            patch = painting.paint(fitter.saliency(answers[index].logits), saliency_map, limits)
-            yield patch._replace(box_index=index)
+    def _hints_on_grid(self, image: int) -> Hints:
+        return self._batch.hints[image].scaled(self._sizes[image], (self._side, self._side))
 
-    def _estimate_of(self, subjects: Sequence[Subject], confidence: Array | None) -> Estimate:
-        for image, subject in enumerate(subjects):
-            saliency = painting.EdgeFitter(self._host_squares[image]).saliency(subject.logits)
-            painting.paint(saliency, self._batch.plane(self._maps, image))
-        return self._estimate(
-            confidence, lambda i, mask: painting.divide(mask, prompting.owners(subjects[i]))
+    def _fitter(self, image: int) -> painting.EdgeFitter:
+        return painting.EdgeFitter(self._host_squares[image])
+
+    def _paint_answers(self, maps: Array, image: int, answers: Sequence[Answer]) -> list[Patch]:
+        saliency_map, hints = self._batch.plane(maps, image), self._batch.hints[image]
+        fitter, patches = self._fitter(image), []
+        for index, answer in enumerate(answers):
+            limits = _limits(hints, index, self._sizes[image])
+            patch = painting.paint(fitter.saliency(answer.logits), saliency_map, limits)
+            if limits and not patch.mask.any():
+                patch = painting.fill(saliency_map, limits)  # The thing is too small for the grid.
+            if painting.pin(saliency_map, hints.points, hints.background_points, self._side):
+                patch = Patch(marked(saliency_map))
+            patches.append(patch._replace(box_index=index if hints.boxes else None))
+        return patches
+
+    def _estimate_of(self, unaided: Unaided) -> Estimate:
+        maps = np.zeros(self._batch.pixel_count, np.float32)
+        for image, subject in enumerate(unaided.subjects):
+            saliency = self._fitter(image).saliency(subject.logits)
+            painting.paint(saliency, self._batch.plane(maps, image))
+        return Estimate(
+            self._regions,
+            self._backend.adopt(maps),
+            confidence=unaided.confidence,
+            background=unaided.background,
+            divide=partial(_divide, unaided.subjects),
+            attention=unaided.attention,
         )
 
-    def _estimate(
-        self, confidence: Array | None, divide: Callable[[int, Mask], list[Patch]]
-    ) -> Estimate:
-        regions = PixelRegions(self._backend, self._batch)
-        values = self._backend.adopt(self._maps)
-        return Estimate(regions, values, confidence=confidence, divide=divide)
 
-    def _for_each_image(self, numbers: Sequence[float]) -> Array:
-        return self._backend.adopt(np.array(numbers, np.float32).reshape(-1, 1, 1))
+def _limits(hints: Hints, index: int, size: tuple[int, int]) -> painting.Window | None:
+    """Return the pixels that an answer is cut to: its box's, unless a point lies beyond them."""
+    if not hints.boxes:
+        return None
+    x0, y0, x1, y1 = window = covered_pixels(hints.boxes[index], size)
+    return window if all(x0 <= x < x1 and y0 <= y < y1 for x, y in hints.points) else None
+
+
+def _divide(subjects: Sequence[Subject], image: int, mask: Mask) -> list[Patch]:
+    return painting.divide(mask, prompting.owners(subjects[image]))
 
 
 def _within_mask(patches: list[list[Patch]], image: int, mask: Mask) -> list[Patch]:

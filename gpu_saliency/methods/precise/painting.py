@@ -1,5 +1,6 @@
 """From logits on the model's grid to an image's map, and to its objects' masks. All on the host."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
+from gpu_saliency.core.hints import Point
 from gpu_saliency.core.instances import OUTLINE_LEVEL, Mask, Patch
 from gpu_saliency.methods.precise import grids
 from gpu_saliency.methods.precise.network import GRID_STRIDE, Grid
@@ -49,10 +51,50 @@ def paint(saliency: Grid, saliency_map: Grid, limits: Window | None = None) -> P
     x0, y0, x1, y1 = _window(saliency > 0, (width, height), limits or (0, 0, width, height))
     if x0 >= x1 or y0 >= y1:
         return Patch(np.zeros((0, 0), bool))
-    values = np.clip(_enlarged(saliency, (width, height), (x0, y0, x1, y1)), 0, 1)
+    values = _enlarged(saliency, (width, height), (x0, y0, x1, y1))
     target = saliency_map[y0:y1, x0:x1]
     np.maximum(target, values, out=target)
+    np.minimum(target, 1, out=target)  # The bicubic filter overshoots.
     return Patch(values >= OUTLINE_LEVEL, x0, y0)
+
+
+def fill(saliency_map: Grid, window: Window) -> Patch:
+    x0, y0, x1, y1 = window
+    saliency_map[y0:y1, x0:x1] = 1
+    return Patch(np.ones((y1 - y0, x1 - x0), bool), x0, y0)
+
+
+def lower(saliency_map: Grid, saliency: Grid, cells: Mask) -> None:
+    """Lower a map to a grid's values, but only in some cells of a coarser grid."""
+    height, width = saliency_map.shape
+    x0, y0, x1, y1 = window = _window(cells, (width, height), (0, 0, width, height))
+    if x0 < x1 and y0 < y1:
+        zoom = len(saliency) // len(cells)
+        ceiling = np.where(cells.repeat(zoom, 0).repeat(zoom, 1), saliency, np.float32(1))
+        target = saliency_map[y0:y1, x0:x1]
+        np.minimum(target, np.maximum(_enlarged(ceiling, (width, height), window), 0), out=target)
+
+
+def pin(saliency_map: Grid, on: Sequence[Point], off: Sequence[Point], side: int) -> bool:
+    """Draw a dot at each point that a map contradicts, and return whether there was one.
+
+    The dot's radius is about one cell of a grid with this side.
+    """
+    pixels = {(int(x), int(y)): True for x, y in on} | {(int(x), int(y)): False for x, y in off}
+    widest, is_changed = _REACH * max(saliency_map.shape) / side, False
+    for (x, y), is_on in pixels.items():
+        if (saliency_map[y, x] >= OUTLINE_LEVEL) == is_on:
+            continue
+        # The dot fades to nothing before it reaches a point of the other kind.
+        gaps = [math.dist(other, (x, y)) for other, kind in pixels.items() if kind != is_on]
+        reach = max(int(min([widest, *gaps])), 1)
+        x0, y0 = max(x - reach, 0), max(y - reach, 0)
+        target = saliency_map[y0 : y + reach, x0 : x + reach]
+        rows, columns = np.ogrid[y0 : y0 + target.shape[0], x0 : x0 + target.shape[1]]
+        distances = np.minimum(np.hypot(columns - x, rows - y) / reach, 1)
+        target[:] = np.maximum(target, 1 - distances) if is_on else np.minimum(target, distances)
+        is_changed = True
+    return is_changed
 
 
 def divide(mask: Mask, owners: Sequence[Grid]) -> list[Patch]:

@@ -6,6 +6,7 @@ result. `run_together` steps those of many images at once, so that a GPU gets pr
 
 from collections import defaultdict
 from collections.abc import Generator, Sequence
+from functools import partial, reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -13,7 +14,6 @@ from scipy import ndimage
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.objects import MOST_COMPONENTS
-from gpu_saliency.core.hints import Hints, Point
 from gpu_saliency.core.instances import Mask
 from gpu_saliency.methods.precise import grids
 from gpu_saliency.methods.precise.grids import area
@@ -30,8 +30,8 @@ IOU_TEMPERATURE = 0.03
 COARSE_WEIGHT = 0.7  # The coarse map adds or takes this much of a logit, which settles close calls.
 LEAST_PEAK = 2.0  # An island or a hole whose logits are all nearer to 0 is removed.
 MOST_CLICKS = 12
+MOST_OBJECTS = 255 - MOST_COMPONENTS  # `painting.divide` numbers objects in a byte.
 SLIVER_DEPTH = 1.5  # Cells that are no deeper than this in a region are only an outline's error.
-LEAST_REMAINDER = 0.1  # of the subject, after a background point has removed something
 
 
 class Subject(NamedTuple):
@@ -48,33 +48,6 @@ def find_subject(coarse: Grid) -> Asking[Subject]:
     return Subject(grids.without_weak_islands(logits, LEAST_PEAK), things)
 
 
-def follow_hints(hints: Hints) -> Asking[list[Answer]]:
-    """Return an answer for each box, or one for the points if there is no box.
-
-    The box, or else the first point, gives a first answer. The other points correct it.
-    """
-    boxes, on, off = hints
-    choices = yield [Prompt(box) for box in boxes] or [Prompt(points=on[:1], ambiguous=True)]
-    answers = [_whole_object(each, on, off) for each in choices]
-    if len(on + off) > (0 if boxes else 1):
-        box = boxes[0] if boxes else None
-        [answers] = yield [Prompt(box, on, off, previous=answers[0].logits)]
-    return [Answer(grids.without_weak_islands(one, LEAST_PEAK), score) for one, score in answers]
-
-
-def remove_from(subject: Subject, points: Sequence[Point]) -> Asking[Subject]:
-    """Remove what a click on each point would select."""
-    answers = yield [Prompt(points=[point], ambiguous=True) for point in points]
-    logits = subject.logits
-    for point, choices in zip(points, answers, strict=True):
-        # An answer that holds the whole subject would leave nothing, so it cannot be meant.
-        parts = [one for one in choices if _spares(one.logits > 0, subject.logits > 0)]
-        smallest = min(choices, key=lambda answer: area(answer.logits > 0))
-        removed = _whole_object(parts or [smallest], [point], []).logits
-        logits = np.minimum(logits, -removed)
-    return Subject(grids.without_weak_islands(logits, LEAST_PEAK), subject.things)
-
-
 def owners(subject: Subject) -> list[Grid]:
     """Return a grid for each object. A point belongs to the object whose grid is highest there.
 
@@ -84,6 +57,9 @@ def owners(subject: Subject) -> list[Grid]:
     mask = subject.logits > 0
     claims = [np.maximum(thing, 0) * mask for thing in subject.things]
     claims = [claim for claim in claims if area(claim > 0) > LEAST_SHARE * area(mask)]
+    members = [member for claim in claims for member in _members(claim)]
+    if len(members) > len(claims):  # A member of a group may also have been found by itself.
+        claims = reduce(partial(_with_thing, subject=mask), members[:MOST_OBJECTS], [])
     claimed = np.add.reduce([np.zeros_like(subject.logits), *claims]) > 0
     for component in grids.components(mask, LEAST_SHARE)[:MOST_COMPONENTS]:
         if not (claimed & component).any():
@@ -122,14 +98,28 @@ def run_together(
     return [results[image] for image in range(len(procedures))]
 
 
+def _members(claim: Grid) -> list[Grid]:
+    """Split a group that the model took for one thing, such as a row of coins.
+
+    A thing that is partly hidden has pieces too, but one of them holds at least half of it.
+    """
+    pieces = grids.components(claim > 0, LEAST_SHARE)
+    if 2 * area(pieces[0]) >= area(claim > 0):
+        return [claim]
+    return [claim * piece for piece in pieces[:MOST_COMPONENTS]]
+
+
 def _outline(marked: Mask) -> Asking[Grid]:
     """Ask about each connected component in two ways, and average the answers that fit it best."""
-    parts, prompts = grids.components(marked, LEAST_SHARE)[:MOST_COMPONENTS], []
+    components, prompts = grids.components(marked, LEAST_SHARE), []
+    parts = components[:MOST_COMPONENTS]
     for part in parts:
         box, points = grids.bounding_box(part), grids.spread_points(part, OUTLINE_POINTS)
         prompts += [Prompt(box, ambiguous=True), Prompt(box, points)]
     answers = yield prompts
     outline = np.full(marked.shape, -CERTAIN, np.float32)
+    for unasked in components[MOST_COMPONENTS:]:  # These keep their coarse outlines.
+        outline[unasked] = CERTAIN
     for part, from_box, from_points in zip(parts, answers[::2], answers[1::2], strict=True):
         logits = np.clip([answer.logits for answer in from_box + from_points], -CERTAIN, CERTAIN)
         overlaps = np.array([grids.iou(one > 0, part) for one in logits], np.float32)
@@ -170,18 +160,3 @@ def _with_thing(things: list[Grid], new: Grid, subject: Mask) -> list[Grid]:
         else:
             separate.append(old)
     return [*separate, new]
-
-
-def _whole_object(choices: list[Answer], on: Sequence[Point], off: Sequence[Point]) -> Answer:
-    """Of the answers that obey the most points, take the one with the most expected true area."""
-
-    def merit(answer: Answer) -> tuple[int, float]:
-        mask = answer.logits > 0
-        hits = [sum(mask[int(y), int(x)] for x, y in points) for points in (on, off)]
-        return int(hits[0] - hits[1]), answer.score * area(mask)
-
-    return max(choices, key=merit)
-
-
-def _spares(removed: Mask, subject: Mask) -> bool:
-    return area(subject & ~removed) >= LEAST_REMAINDER * area(subject)

@@ -35,7 +35,8 @@ class Sam2(PretrainedModel):
         with self.running(backend):
             for images in self.passes(squares):
                 scales = self.model.get_image_embeddings(self.normalized(images))
-                embeddings += zip(*scales, strict=True)
+                # The channels come last in memory, and every prompt would transpose them again.
+                embeddings += zip(*(scale.contiguous() for scale in scales), strict=True)
         return embeddings
 
     def decode(

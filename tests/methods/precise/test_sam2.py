@@ -57,6 +57,13 @@ def test_a_portrait_is_outlined_and_hints_choose_other_things(capfd):
     assert "sam2" not in capfd.readouterr().err.replace("Downloading facebook/sam2", "")
 
 
+def test_clicks_choose_single_coins_and_not_the_whole_tray():
+    first, second = (45, 55), (300, 260)
+    for points in ([first], [first, second]):
+        mask = gs.detect(data.coins(), "precise", points=points).mask()
+        assert 1000 < mask.sum() / len(points) < 3000
+
+
 def test_another_kind_of_model_is_refused():
     with pytest.raises(gs.ModelError, match="Use a SAM 2"):
         gs.detect(photo(0), gs.Precise(model=weights.DINOV2.default_model))

@@ -1,6 +1,7 @@
 """The steps of `precise`, around a stand-in for SAM that grows regions of one colour."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import gpu_saliency as gs
 from gpu_saliency.backends import get_backend
 from gpu_saliency.core import instances
 from gpu_saliency.core.hints import Hints
-from gpu_saliency.methods.precise import grids, network, painting, prompting
+from gpu_saliency.methods.precise import grids, network, painting, prompting, recent
 from gpu_saliency.methods.precise.grids import iou
 from gpu_saliency.results.result import results_of
 from tests.network import StandInSegmenter
@@ -39,8 +40,8 @@ def blocks():
 
 
 @pytest.fixture
-def segmenter(monkeypatch):
-    shared = StandInSegmenter()
+def segmenter(request, monkeypatch):
+    shared = getattr(request, "param", StandInSegmenter)()
     monkeypatch.setattr(network, "load_segmenter", lambda *arguments: shared)
     return shared
 
@@ -80,6 +81,86 @@ def test_hints_choose_the_subject(hints, expected):
     assert iou(mask, marked(*expected) if expected else marked(BLUE)[::2, ::2]) > 0.75
 
 
+class Deaf(StandInSegmenter):
+    """Heeds only a prompt's box or its first point, as SAM often does."""
+
+    def _answer(self, colors, prompt, tolerance):
+        heeded = prompt._replace(points=() if prompt.box else prompt.points[:1])
+        return super()._answer(colors, heeded, tolerance)
+
+
+@pytest.mark.parametrize("segmenter", [Deaf], indirect=True)
+@pytest.mark.parametrize(
+    "hints", [{"points": [(50, 60), (140, 30)]}, {"box": RED, "points": [(140, 30)]}]
+)
+def test_a_point_on_a_separate_thing_adds_all_of_it(segmenter, hints):
+    assert iou(gs.detect(blocks(), SMALL, **hints).mask(), marked(RED, GREEN)) > 0.9
+
+
+def test_every_point_ends_up_on_its_side_of_the_outline():
+    rng = np.random.default_rng(0)
+    for trial in range(12):
+        # These crowd round a corner of one block, or lie anywhere.
+        spread, corner = ((12, 12), (74, 34)) if trial % 2 else ((176, 128), (0, 0))
+        places = rng.choice(np.prod(spread), 6, replace=False)
+        points = np.transpose(np.unravel_index(places, spread)) + corner
+        on, off = np.split(points, [trial % 3 * 2])
+        box = RED if trial > 8 else None
+        result = gs.detect(blocks(), SMALL, box=box, points=on, background_points=off)
+        mask = result.mask()
+        assert mask[on[:, 1], on[:, 0]].all()
+        assert not mask[off[:, 1], off[:, 0]].any()
+        assert sum(found.area for found in result.objects) == mask.sum()
+
+
+def test_a_background_point_changes_only_what_it_lies_on(backend):
+    detect = functools.partial(gs.detect, blocks(), SMALL, backend=backend)
+    unaided, outside = detect(), detect(background_points=[(3, 3)])
+    assert np.array_equal(outside.map, unaided.map)
+    assert outside.confidence == unaided.confidence
+    # The plain background gives exact outlines, and must not bring the block back.
+    assert np.array_equal(detect(background_points=[(140, 30)]).mask(), marked(RED, BLUE))
+    assert np.array_equal(detect().map, unaided.map)
+
+
+@pytest.mark.parametrize("box", [(0, 0, 176, 128), (0, 0, 175, 127)])
+def test_a_box_round_the_whole_image_gives_its_subject(box):
+    result = gs.detect(blocks(), SMALL, box=box)
+    assert np.array_equal(result.object_mask(0), marked(RED, BLUE, GREEN))
+
+
+def test_a_box_too_small_for_an_answer_is_filled(segmenter, monkeypatch):
+    nothing = network.Answer(np.full((64, 64), -5, np.float32), 0.1)
+    monkeypatch.setattr(segmenter, "_answer", lambda *arguments: nothing)
+    assert np.array_equal(gs.detect(blocks(), SMALL, box=(5, 6, 7, 9)).mask(), marked((5, 6, 7, 9)))
+
+
+def test_a_group_that_was_taken_for_one_thing_is_split_but_a_hidden_thing_is_not():
+    def logits(*spans):
+        grid = np.full((40, 40), -5, np.float32)
+        for start, stop in spans:
+            grid[10:20, start:stop] = 5
+        return grid
+
+    row, hidden = logits((0, 8), (12, 20), (24, 32)), logits((0, 14), (18, 30))
+    assert len(prompting.owners(prompting.Subject(row, [row, logits((12, 20))]))) == 3
+    assert len(prompting.owners(prompting.Subject(hidden, [hidden]))) == 1
+
+
+def test_more_components_than_are_asked_about_stay_in_the_mask(segmenter):
+    coarse = np.kron(np.ones((6, 6)), np.pad(np.ones((4, 4)), 3)).astype(np.float32)
+    procedure = np.dstack([255 * coarse] * 3), prompting.find_subject(coarse)
+    [subject] = prompting.run_together(segmenter, get_backend("numpy"), [procedure])
+    assert np.array_equal(subject.logits > 0, coarse > 0)
+
+
+def test_the_image_that_is_being_clicked_on_stays_remembered(segmenter):
+    for other in range(recent.MOST_IMAGES + 1):
+        gs.detect(blocks(), SMALL, points=[(50, 60)])
+        gs.detect(photo(other, 32, 32), SMALL, points=[(5, 5)])
+    assert len(segmenter.encoded) == 1 + recent.MOST_IMAGES + 1
+
+
 def test_a_point_outside_the_image_is_refused():
     with pytest.raises(ValueError, match=r"point \(176, 5\) lies outside the image"):
         gs.detect(blocks(), SMALL, background_points=[(176, 5)])
@@ -106,8 +187,8 @@ def test_a_batch_shares_passes_and_each_image_gets_what_it_gets_alone(segmenter,
     sample = gs.detect(blocks()).sample
     samples = [dataclasses.replace(sample, hints=hints) for hints in kinds]
     together = results_of(samples, SMALL, gpu, "uint8")
-    assert segmenter.encoded == [2, 2, 2]
-    assert all(prompts % 2 == 0 for prompts in segmenter.decoded)
+    assert segmenter.encoded[:2] == [2, 2]
+    assert segmenter.decoded[0] == 4  # two images, of two components each
     assert [one.box_index for one in together[1].instances] == [0, 1, 2]
     for one, found in zip(samples[:3], together[3:], strict=True):
         [alone] = results_of([one], SMALL, get_backend("numpy"))
