@@ -30,8 +30,8 @@ _RED_Z, _GREEN_Z, _BLUE_Z = _SHARES[2].astype(np.uint32)
 
 
 @inlined
-def apply_curves(rgb: Array, curves: Array) -> None:
-    """Put f(X), f(Y) and f(Z) of a run of pixels in three rows."""
+def apply_curves(rgb: Array, curves: Array, first: int) -> None:
+    """Put f(X), f(Y) and f(Z) of a run of pixels in three rows, from column `first` on."""
     for pixel in range(len(rgb) // 3):
         keep_scalar()
         red = rgb[np.uintp(3 * pixel)]
@@ -39,9 +39,9 @@ def apply_curves(rgb: Array, curves: Array) -> None:
         blue = rgb[np.uintp(3 * pixel + 2)]
         xy = _RED_XY[red] + _GREEN_XY[green] + _BLUE_XY[blue]
         z = _RED_Z[red] + _GREEN_Z[green] + _BLUE_Z[blue]
-        curves[0, pixel] = LAB_CURVE[np.uint32(xy) >> XYZ_SHIFT]
-        curves[1, pixel] = LAB_CURVE[xy >> (32 + XYZ_SHIFT)]
-        curves[2, pixel] = LAB_CURVE[np.uint32(z) >> XYZ_SHIFT]
+        curves[0, np.uintp(first + pixel)] = LAB_CURVE[np.uint32(xy) >> XYZ_SHIFT]
+        curves[1, np.uintp(first + pixel)] = LAB_CURVE[xy >> (32 + XYZ_SHIFT)]
+        curves[2, np.uintp(first + pixel)] = LAB_CURVE[np.uint32(z) >> XYZ_SHIFT]
 
 
 @inlined

@@ -38,7 +38,7 @@ def _find_bins(rgb: Array, bins: int, curves: Array, ranges: Array, found: Array
     high_l = high_a = high_b = np.int32(-1 << CURVE_BITS)
     for run in range(len(curves)):
         part, converted = rgb[3 * _RUN * run : 3 * _RUN * (run + 1)], curves[run]
-        apply_curves(part, converted)
+        apply_curves(part, converted, 0)
         for pixel in range(len(part) // 3):
             lightness = np.int32(converted[1, pixel])
             a, b = converted[0, pixel] - lightness, lightness - converted[2, pixel]

@@ -21,6 +21,8 @@ from gpu_saliency.backends.numpy.paint import shades
 from gpu_saliency.backends.tables import Batch, Histogram, Superpixels
 from gpu_saliency.core.arrays import Array
 
+_RUN = 1024  # pixels painted at a time
+
 
 def paint_bins(batch: Batch, histogram: Histogram, values: Array, dtype: str) -> Array:
     maps = np.empty(batch.pixel_count, dtype)
@@ -44,13 +46,14 @@ def paint_superpixels(batch: Batch, superpixels: Superpixels, values: Array, dty
     for index, (left, top, width, height, _, _, columns, rows) in enumerate(
         superpixels.grids.tolist()
     ):
-        curves, line = np.empty((3, width + LANES), np.uint16), np.empty(width + LANES, dtype)
+        room = max(width, _RUN) + LANES
+        run = np.empty((3, room), np.uint16), np.empty((2, room), np.float32), np.empty(room, dtype)
         _paint(
             rows_of(batch, index),
             (left, top, units),
             (*axis(width, columns, units), *axis(height, rows, units)),
             (superpixels.centers[index], superpixels.areas[index, 0], palettes[index]),
-            (np.empty((9, 7), np.float32), curves, line),
+            (np.empty((9, 7), np.float32), *run),
             batch.plane(maps, index),
         )
     return maps
@@ -59,7 +62,8 @@ def paint_superpixels(batch: Batch, superpixels: Superpixels, values: Array, dty
 @kernel
 def _paint(rgb: Array, place: Any, grid: Any, tables: Any, work: Any, painted: Array) -> None:
     (left, top, units), (x_edges, xs, y_edges, ys) = place, grid
-    (centers, areas, palette), (near, curves, line), columns = tables, work, len(x_edges) - 1
+    (centers, areas, palette), (near, curves, positions, run) = tables, work
+    columns = len(x_edges) - 1
     for cell in range(columns * (len(y_edges) - 1)):
         origin = origin_of(cell, columns, units)
         list_candidates(cell, columns, origin, centers, areas, near)
@@ -72,21 +76,48 @@ def _paint(rgb: Array, place: Any, grid: Any, tables: Any, work: Any, painted: A
         if lowest == highest == 0:
             continue
         first, last = np.intp(x_edges[cell % columns]), np.intp(x_edges[cell % columns + 1])
-        for x in range(0, last - first, LANES):
-            store(line, x, spread(lowest, np.float32, LANES))
-        for y in range(y_edges[cell // columns], y_edges[cell // columns + 1]):
-            if lowest != highest:
-                apply_curves(rgb[top + y, 3 * (left + first) : 3 * (left + last)], curves)
-                down = spread(ys[y] - origin[4], np.float32, LANES)
-                for x in range(0, last - first, LANES):
-                    lightness, a, b = fixed_lab(curves, x)
-                    across = load(xs, first + x, LANES) - origin[3]
-                    lab = _floats(lightness), _floats(a), _floats(b)
-                    store(line, x, nearest(near, *lab, across, down))
-            target = painted[top + y, left + first :]
-            for x in range(last - first):
-                keep_scalar()
-                target[x] = line[x]
+        upper, lower = np.intp(y_edges[cell // columns]), np.intp(y_edges[cell // columns + 1])
+        width = last - first
+        # A cell's rows are short, so several are laid end to end to fill the lanes.
+        step = greater(_RUN // greater(width, 1), 1)
+        for start in range(upper, lower, step):
+            rows = lesser(step, lower - start)
+            if lowest == highest:
+                for at in range(0, rows * width, LANES):
+                    store(run, at, spread(lowest, np.float32, LANES))
+            else:
+                for row in range(rows):
+                    pixels = rgb[top + start + row, 3 * (left + first) : 3 * (left + last)]
+                    apply_curves(pixels, curves, row * width)
+                    down = spread(ys[start + row] - origin[4], np.float32, LANES)
+                    for x in range(0, width, LANES):
+                        across = load(xs, first + x, LANES) - origin[3]
+                        store(positions, (0, row * width + x), across)
+                        store(positions, (1, row * width + x), down)
+                _find_shades(near, curves, positions, rows * width, run)
+            for row in range(rows):
+                _copy(run[row * width :], painted[top + start + row, left + first : left + last])
+
+
+@inlined
+def _find_shades(near: Array, curves: Array, positions: Array, count: int, run: Array) -> None:
+    for at in range(0, count, LANES):
+        lightness, a, b = fixed_lab(curves, at)
+        x, y = load(positions, (0, at), LANES), load(positions, (1, at), LANES)
+        store(run, at, nearest(near, _floats(lightness), _floats(a), _floats(b), x, y))
+
+
+@inlined
+def _copy(source: Array, target: Array) -> None:
+    """Fill `target`. The last lanes overlap the ones before, so that none is written past it."""
+    if len(target) < LANES:
+        for x in range(len(target)):
+            keep_scalar()
+            target[x] = source[x]
+        return
+    for x in range(0, len(target), LANES):
+        at = lesser(x, len(target) - LANES)
+        store(target, at, load(source, at, LANES))
 
 
 @inlined
