@@ -18,7 +18,7 @@ from gpu_saliency.backends.numba.lanes import greater, lesser
 from gpu_saliency.backends.tables import Batch, ColorModel, ColorRatings, Histogram
 from gpu_saliency.core.arrays import Array
 
-_SALIENCY, _PROBABILITY, _CONTRAST, _X, _Y, _X_VARIANCE, _Y_VARIANCE = range(7)
+_SALIENCY, _PROBABILITY, _CONTRAST, _X, _Y, _X_VARIANCE, _Y_VARIANCE, _WEIGHTS = range(8)
 
 
 def rate_colors(batch: Batch, histogram: Histogram, model: ColorModel) -> ColorRatings:
@@ -27,7 +27,8 @@ def rate_colors(batch: Batch, histogram: Histogram, model: ColorModel) -> ColorR
     owners = np.zeros((images, capacity), np.int32)
     # These tables have a column for each kept colour, and `places` maps a bin to its column.
     colors, pooled = np.empty((3, capacity), np.int32), np.empty((5, capacity))
-    rated, places = np.empty((7, capacity)), np.empty(capacity, np.int32)
+    rated, places = np.empty((8, capacity)), np.empty(capacity, np.int32)
+    row = np.empty((2, capacity), np.float32)
     for index, (_, width, height) in enumerate(batch.host_layout.tolist()):
         count, color_range = _keep_common(
             histogram.sums[index],
@@ -41,7 +42,7 @@ def rate_colors(batch: Batch, histogram: Histogram, model: ColorModel) -> ColorR
         )
         sigma = max(min(model.sigma * COLOR_UNITS, model.sigma_per_range * color_range), 1)
         prior = width, height, bool(model.heavy_tails), float(model.probability_floor)
-        _rate(colors, pooled, count, 0.5 / sigma**2, prior, rated, places, ratings[index])
+        _rate(colors, pooled, count, 0.5 / sigma**2, prior, row, rated, places, ratings[index])
     return ColorRatings(ratings[:, 0:1], ratings[:, 1:2], ratings[:, 2:3], ratings[:, 3:], owners)
 
 
@@ -131,18 +132,25 @@ def _rate(
     count: int,
     sharpness: float,
     prior: tuple[int, int, bool, float],
+    row: Array,
     rated: Array,
     places: Array,
     ratings: Array,
 ) -> None:
+    """`row` is room for one colour's distances and weights to all the others."""
+    for kept in range(count):
+        rated[_SALIENCY, kept] = rated[_WEIGHTS, kept] = 0
     for kept in range(count):
         color = colors[0, kept], colors[1, kept], colors[2, kept]
-        pixels = distances = weights = x = y = xx = yy = 0.0
         for other in range(count):
             squared = np.float32(_squared_distance(color, colors, other))
-            weight = decay(squared * np.float32(sharpness))  # Eq. 3
+            row[0, other] = np.sqrt(squared)
+            row[1, other] = decay(squared * np.float32(sharpness))  # Eq. 3
+        pixels = distances = weights = x = y = xx = yy = 0.0
+        for other in range(count):
+            weight = row[1, other]
             pixels += sums[0, other]
-            distances += np.sqrt(squared) * sums[0, other]
+            distances += row[0, other] * sums[0, other]
             weights += weight * sums[0, other]
             x, y = x + weight * sums[1, other], y + weight * sums[2, other]
             xx, yy = xx + weight * sums[3, other], yy + weight * sums[4, other]
@@ -152,21 +160,18 @@ def _rate(
         rated[_Y, kept], rated[_Y_VARIANCE, kept] = y, yy
         rated[_PROBABILITY, kept] = _probability(x, y, xx, yy, prior)
         rated[_CONTRAST, kept] = distances / (pixels * COLOR_UNITS)  # Eq. 11
-
-    for kept in range(count):  # Eq. 12
-        color = colors[0, kept], colors[1, kept], colors[2, kept]
-        weights = saliency = 0.0
+        # Eq. 12. The weights are symmetric, so each colour can add its term to all the sums.
+        term = rated[_PROBABILITY, kept] * rated[_CONTRAST, kept]
         for other in range(count):
-            squared = np.float32(_squared_distance(color, colors, other))
-            weight = decay(squared * np.float32(sharpness))
-            weights += weight
-            saliency += weight * rated[_PROBABILITY, other] * rated[_CONTRAST, other]
-        rated[_SALIENCY, kept] = saliency / weights
+            rated[_SALIENCY, other] += row[1, other] * term
+            rated[_WEIGHTS, other] += row[1, other]
+    for kept in range(count):
+        rated[_SALIENCY, kept] /= rated[_WEIGHTS, kept]
 
     for column in range(len(places)):
         if places[column] >= 0:
-            for row in range(len(rated)):
-                ratings[row, column] = rated[row, places[column]]
+            for field in range(len(ratings)):
+                ratings[field, column] = rated[field, places[column]]
 
 
 @inlined
