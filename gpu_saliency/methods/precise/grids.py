@@ -1,7 +1,6 @@
 """Geometry of masks and logits on the segmentation model's small grid."""
 
 import numpy as np
-from scipy import ndimage
 
 from gpu_saliency.core.hints import Point
 from gpu_saliency.core.instances import Mask
@@ -25,6 +24,8 @@ def bounding_box(mask: Mask) -> tuple[int, int, int, int]:
 
 def components(mask: Mask, least_share: float) -> list[Mask]:
     """Return connected components with over a share of the largest one's area, largest first."""
+    from scipy import ndimage
+
     labels, _ = ndimage.label(mask)
     areas = np.bincount(labels.ravel())[1:]
     kept = np.flatnonzero(areas > least_share * areas.max(initial=0))
@@ -33,6 +34,8 @@ def components(mask: Mask, least_share: float) -> list[Mask]:
 
 def depths(mask: Mask) -> Grid:
     """Return each cell's distance from the outside of the mask, or of the grid."""
+    from scipy import ndimage
+
     return ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1].astype(np.float32)
 
 
@@ -58,6 +61,8 @@ def spread_points(mask: Mask, count: int) -> list[Point]:
 
 def without_weak_islands(logits: Grid, least_peak: float) -> Grid:
     """Flip the sign of each island and each hole whose logits never get far from 0: hysteresis."""
+    from scipy import ndimage
+
     for sign in (1, -1):
         signed = sign * logits
         labels, count = ndimage.label(signed > 0)

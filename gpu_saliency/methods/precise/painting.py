@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from scipy import ndimage
 
 from gpu_saliency.core.hints import Point
 from gpu_saliency.core.instances import OUTLINE_LEVEL, Mask, Patch
@@ -117,6 +116,8 @@ def divide(mask: Mask, owners: Sequence[Grid]) -> list[Patch]:
 
 
 def _box_mean(values: NDArray[Any]) -> Grid:
+    from scipy import ndimage
+
     return ndimage.uniform_filter(values, _GUIDE_WINDOW)
 
 

@@ -10,7 +10,6 @@ from functools import partial, reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy import ndimage
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.objects import MOST_COMPONENTS
@@ -54,6 +53,8 @@ def owners(subject: Subject) -> list[Grid]:
     A connected component in which no thing was recognised is an object too. Every other cell that
     no thing claims goes to the nearest object.
     """
+    from scipy import ndimage
+
     mask = subject.logits > 0
     claims = [np.maximum(thing, 0) * mask for thing in subject.things]
     claims = [claim for claim in claims if area(claim > 0) > LEAST_SHARE * area(mask)]

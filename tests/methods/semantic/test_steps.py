@@ -144,9 +144,10 @@ def test_a_subject_on_a_plain_background_is_exact_and_sure(backend):
     assert result.confidence > 0.9
 
 
-def test_pytorch_is_imported_only_by_a_call():
+def test_slow_libraries_are_imported_only_by_a_call():
+    slow = {"torch", "transformers", "huggingface_hub", "scipy", "numba", "av", "pyarrow"}
     code = (
-        "import sys, gpu_saliency as gs; gs.Semantic().spec(); "
-        "sys.exit(bool({'torch', 'transformers', 'huggingface_hub'} & sys.modules.keys()))"
+        "import sys, gpu_saliency.cli, gpu_saliency as gs; gs.Semantic().spec(); "
+        f"sys.exit(' '.join({slow} & sys.modules.keys()) or 0)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
