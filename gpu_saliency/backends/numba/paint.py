@@ -77,7 +77,7 @@ def _paint(rgb: Array, place: Any, grid: Any, tables: Any, work: Any, painted: A
             continue
         first, last = np.intp(x_edges[cell % columns]), np.intp(x_edges[cell % columns + 1])
         upper, lower = np.intp(y_edges[cell // columns]), np.intp(y_edges[cell // columns + 1])
-        width = last - first
+        width = int(last - first)
         # A cell's rows are short, so several are laid end to end to fill the lanes.
         step = greater(_RUN // greater(width, 1), 1)
         for start in range(upper, lower, step):
