@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from types import ModuleType
-from typing import cast
+from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from gpu_saliency.core.arrays import UserArray
 from gpu_saliency.core.checks import checked_number
 from gpu_saliency.core.types import ArrayT
 
-Seed = int | np.random.Generator | None
+Seed: TypeAlias = "int | np.random.Generator | None"  # NumPy imports `random` when it is named.
 Range = tuple[float, float]
 
 # A map's maximum becomes this integer weight, which keeps the 24 bits of a float32.
@@ -207,7 +207,7 @@ def _apply_to_maps(maps: UserArray, sample: Callable[[UserArray], UserArray]) ->
 
 
 def _random_sizes(
-    random: np.random.Generator,
+    random: "np.random.Generator",
     shape: tuple[int, int],
     map_size: NDArray[np.int64],
     scale: Range,

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import ndimage
 
 from gpu_saliency.core.hints import Hints, Point
 from gpu_saliency.core.instances import Mask
@@ -119,6 +118,8 @@ def _area_of(answer: Answer) -> int:
 
 
 def _with_margin(mask: Mask) -> Mask:
+    from scipy import ndimage
+
     return ndimage.maximum_filter(mask, 2 * OUTLINE_ERROR + 1)
 
 
