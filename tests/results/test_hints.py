@@ -127,3 +127,9 @@ def test_instances_are_measured_as_scikit_image_measures_them(seed):
     assert one.found.score == pytest.approx(expected.intensity_mean, abs=1e-5)
     assert np.array_equal(instances.union([one], whole.shape), whole)
     assert np.array_equal(instances.conformed(saliency_map, whole) >= 0.5, whole)
+
+
+def test_a_point_just_inside_the_far_edge_stays_inside_at_any_scale():
+    for width in range(1, 300):
+        hints = Hints(points=((np.nextafter(width, 0), 0),)).scaled((width, 1), (96, 96))
+        assert 95 < hints.points[0][0] < 96

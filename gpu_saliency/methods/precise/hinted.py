@@ -15,6 +15,7 @@ from gpu_saliency.methods.precise.prompting import LEAST_PEAK, Asking, Subject
 LEAST_REMAINDER = 0.1
 OUTLINE_ERROR = 2  # in cells. Masks that are no farther apart than this may well touch.
 LEAST_SCORE = 0.1  # An answer with less than this share of the best one's score is not credible.
+MOST_GROWTH = 4  # An answer that joins separate things may have this many times their area.
 LARGEST_REPAIR = 0.25  # One overruled point may change no more than this share of a mask.
 
 
@@ -53,23 +54,25 @@ def remove_from(subject: Subject, points: Sequence[Point]) -> Asking[tuple[Subje
 
 
 def _correct(first: Answer, hints: Hints) -> Asking[Answer]:
-    """Ask again with all the points.
-
-    Given points on separate things, the model often answers with all that surrounds them. So a
-    point whose own thing lies apart from the first answer is left out, and that thing is added.
-    """
+    """Ask again with all the points, and add each point's own thing if that lies apart."""
     boxes, on, off = hints
+    box = boxes[0] if boxes else None
     beyond = [point for point in on if not _holds(first.logits, point)]
-    clicked = yield [_click(point) for point in beyond]
+    [corrected], *clicked = yield [
+        Prompt(box, on, off, previous=first.logits),
+        *map(_click, beyond),
+    ]
     near, apart = _with_margin(first.logits > 0), {}
     for point, choices in zip(beyond, clicked, strict=True):
         thing = _whole_object(choices, [point], off)
         if not (near & (thing.logits > 0)).any():
             apart[point] = thing
-    own = [point for point in on if point not in apart]
-    if len(own) + len(off) > (0 if boxes else 1):
-        [[first]] = yield [Prompt(boxes[0] if boxes else None, own, off, previous=first.logits)]
-    logits, scores = zip(first, *apart.values(), strict=True)
+    if apart and _area_of(corrected) > MOST_GROWTH * sum(map(_area_of, [first, *apart.values()])):
+        # The model has joined separate things by what surrounds them, so it is not told of them.
+        own, corrected = [point for point in on if point not in apart], first
+        if len(own) + len(off) > (0 if box else 1):
+            [[corrected]] = yield [Prompt(box, own, off, previous=first.logits)]
+    logits, scores = zip(corrected, *apart.values(), strict=True)
     return Answer(np.maximum.reduce(logits), min(scores))
 
 
