@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import os
 import subprocess
 import sys
 import tempfile
@@ -34,6 +33,12 @@ from gpu_saliency.video.smoothing import DEFAULT_SMOOTHING
 
 SIZES = {"480p": (854, 480), "720p": (1280, 720), "1080p": (1920, 1080)}
 RATE = Fraction(25)
+# A child's peak memory starts at its parent's, so a small process starts the command.
+PRINT_PEAK = """
+import resource, subprocess, sys
+subprocess.check_call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def pictures(source: Path | None, count: int) -> Iterator[Image.Image]:
@@ -132,36 +137,29 @@ def steadiness(clip: Path, method: str, options: argparse.Namespace) -> Row:
     return row | {"Window's turns": turns, "Its largest step": np.abs(steps).max()}
 
 
-def memory(source: Path | None, method: str, options: argparse.Namespace) -> Row:
+def memory(method: str, options: argparse.Namespace) -> Row:
     """Run the command on one shot of 40 frames and on one of 400, and take its peak memory."""
-    some, peaks = list(pictures(source, 40)), []
+    some, size, peaks = list(pictures(options.file, 40)), (options.size or ["1080p"])[0], []
+    command = [
+        sys.executable,
+        "-c",
+        PRINT_PEAK,
+        sys.executable,
+        "-m",
+        "gpu_saliency",
+        "video",
+        "--method",
+        method,
+    ]
+    command += ["--backend", options.backend, *(f"--set={one}" for one in options.set or ())]
     with tempfile.TemporaryDirectory() as folder:
         for count in (40, 400):
             clip, to_and_fro = Path(folder, f"{count}.mp4"), itertools.cycle(some + some[::-1])
-            write_clip(
-                clip, itertools.islice(to_and_fro, count), SIZES[(options.size or ["1080p"])[0]]
-            )
-            command = [
-                sys.executable,
-                "-m",
-                "gpu_saliency",
-                "video",
-                clip,
-                "-o",
-                clip.with_suffix(""),
-            ]
-            with subprocess.Popen(
-                [*command, "--method", method, "--backend", options.backend]
-            ) as run:
-                _, status, usage = os.wait4(run.pid, 0)
-            if status:
-                raise SystemExit("The command failed.")
-            peaks.append(usage.ru_maxrss / 1024)  # Linux counts it in KiB.
-    return {
-        "MiB, 40 frames": peaks[0],
-        "400 frames": peaks[1],
-        "Ratio": f"{peaks[1] / peaks[0]:.2f}",
-    }
+            write_clip(clip, itertools.islice(to_and_fro, count), SIZES[size])
+            printed = subprocess.check_output([*command, clip, "-o", clip.with_suffix("")])
+            peaks.append(int(printed) // 1024)  # Linux counts it in KiB.
+    few, many = peaks
+    return {"MiB, 40 frames": few, "400 frames": many, "Ratio": f"{many / few:.2f}"}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -176,12 +174,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("--smoothing", type=float, default=DEFAULT_SMOOTHING, metavar="SECONDS")
     add("--steadiness", action="store_true", help="measure the file's flicker and crop instead")
     add("--memory", action="store_true", help="measure the peak memory instead, on Linux")
+    add("--set", action="append", metavar="NAME=VALUE", help="a method's parameter, for --memory")
     options = parser.parse_args(arguments)
     methods = options.method or [DEFAULT_METHOD]
     if min(options.frames, options.rounds) < 1:
         parser.error("--frames and --rounds must be at least 1")
     if options.memory:
-        print(markdown([{"Method": m} | memory(options.file, m, options) for m in methods]))
+        print(markdown([{"Method": m} | memory(m, options) for m in methods]))
         return
     if options.steadiness:
         if not options.file:
