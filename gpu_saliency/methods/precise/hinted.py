@@ -127,4 +127,6 @@ def _with_margin(mask: Mask) -> Mask:
 
 
 def _spares(removed: Mask, subject: Mask) -> bool:
-    return area(subject & ~removed) >= LEAST_REMAINDER * area(subject & removed)
+    """Whether more than scraps would be left."""
+    least = LEAST_REMAINDER * area(subject & removed)
+    return any(area(piece) >= least for piece in grids.components(subject & ~removed, 0))

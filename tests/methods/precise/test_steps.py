@@ -14,7 +14,7 @@ import gpu_saliency as gs
 from gpu_saliency.backends import get_backend
 from gpu_saliency.core import instances
 from gpu_saliency.core.hints import Hints
-from gpu_saliency.methods.precise import grids, network, painting, prompting, recent
+from gpu_saliency.methods.precise import grids, hinted, network, painting, prompting, recent
 from gpu_saliency.methods.precise.grids import iou
 from gpu_saliency.results.result import results_of
 from tests.network import StandInSegmenter
@@ -145,6 +145,21 @@ def test_a_group_that_was_taken_for_one_thing_is_split_but_a_hidden_thing_is_not
     row, hidden = logits((0, 8), (12, 20), (24, 32)), logits((0, 14), (18, 30))
     assert len(prompting.owners(prompting.Subject(row, [row, logits((12, 20))]))) == 3
     assert len(prompting.owners(prompting.Subject(hidden, [hidden]))) == 1
+
+
+def test_a_background_point_takes_its_scraps_too_but_not_the_whole_subject():
+    def logits(*spans):
+        grid = np.full((60, 60), -5, np.float32)
+        for start, stop in spans:
+            grid[:, start:stop] = 5
+        return grid
+
+    removal = hinted.remove_from(prompting.Subject(logits((0, 60)), []), [(10, 10)])
+    next(removal)
+    nearly_all, half = logits((4, 56)), logits((2, 30))
+    with pytest.raises(StopIteration) as end:
+        removal.send([[network.Answer(nearly_all, 0.9), network.Answer(half, 0.9)]])
+    assert np.array_equal(end.value.value[0].logits > 0, logits((30, 60)) > 0)
 
 
 def test_more_components_than_are_asked_about_stay_in_the_mask(segmenter):
