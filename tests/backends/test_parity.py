@@ -58,6 +58,7 @@ def test_superpixel_operations_on_a_mixed_batch(other_backend):
         ((150, 110), {"cells": 500, "compactness": 100}),
         ((230, 170), {"cells": 1100, "pixels": 30_000}),
         ((10_000, 20), {}),
+        ((2300, 9), {"cells": 2, "pixels": 4096}),
         ((2, 65_535), {"cells": 40}),
     ],
 )
