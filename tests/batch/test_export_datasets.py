@@ -216,11 +216,17 @@ def test_a_refused_dataset_leaves_everything_as_it_was(run, photos, out, tmp_pat
     assert snapshot(tmp_path) == before
 
 
-# The command waits for ever after its first shard, so that the signal cannot come too late.
+# The command stalls after its first shard, so that the signal cannot come too late. Its sleeps
+# are short, because Python handles a signal that comes just before a sleep only after that sleep.
 STALLED = """
 import time, gpu_saliency.cli, gpu_saliency.batch.export.datasets as module
 write = module.TarDataset.write
-module.TarDataset.write = lambda *a, **k: (write(*a, **k), print(flush=True), time.sleep(600))
+def write_and_stall(*arguments, **options):
+    write(*arguments, **options)
+    print(flush=True)
+    for _ in range(1200):
+        time.sleep(0.05)
+module.TarDataset.write = write_and_stall
 gpu_saliency.cli.main()
 """
 
