@@ -68,11 +68,10 @@ def _fitted_hints(sample: Sample, method: Method) -> Hints:
 
 
 def _is_whole_image(hints: Hints, sample: Sample) -> bool:
-    """Such a box says nothing of where the subject is. As a prompt, it selects the background."""
+    """Whether a lone box and its margin cover the image. As a prompt, it selects the background."""
     if len(hints.boxes) > 1 or hints.has_points:
         return False
-    # Many people write the far corner as (width - 1, height - 1).
-    return bool(np.abs(np.subtract(hints.boxes[0], (0, 0, *sample.size))).max() <= 1)
+    return covered_pixels(hints.boxes[0], sample.size, BOX_MARGIN) == (0, 0, *sample.size)
 
 
 def _in_boxes(

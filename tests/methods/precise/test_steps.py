@@ -123,7 +123,7 @@ def test_a_background_point_changes_only_what_it_lies_on(backend):
     assert np.array_equal(detect().map, unaided.map)
 
 
-@pytest.mark.parametrize("box", [(0, 0, 176, 128), (0, 0, 175, 127)])
+@pytest.mark.parametrize("box", [(0, 0, 176, 128), (0, 0, 175, 127), (4, 3, 170, 124)])
 def test_a_box_round_the_whole_image_gives_its_subject(box):
     result = gs.detect(blocks(), SMALL, box=box)
     assert np.array_equal(result.object_mask(0), marked(RED, BLUE, GREEN))
