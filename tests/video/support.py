@@ -11,6 +11,8 @@ from tests.clips import decode
 
 QUICK = ["--method", "fasa", "--backend", "numpy"]
 
+PORTRAIT = ["--save", "crop", "--aspect", "9:16"]
+
 
 def cli(source, out, *options):
     arguments = ["video", str(source), "-o", str(out), *QUICK, *options]
