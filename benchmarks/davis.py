@@ -15,8 +15,9 @@ from PIL import Image
 
 import gpu_saliency as gs
 from benchmarks.timing import Row, markdown
+from gpu_saliency.core.instances import bounding_box
 from gpu_saliency.methods import DEFAULT_METHOD, METHODS
-from gpu_saliency.methods.precise.grids import bounding_box, iou
+from gpu_saliency.methods.precise.grids import iou
 from gpu_saliency.video.smoothing import DEFAULT_SMOOTHING
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from gpu_saliency.io.manifest import existing_manifest_files
+from gpu_saliency.io.manifest.fields import is_empty_shard
 
 if TYPE_CHECKING:
     from gpu_saliency.datasets.stored import StoredResult
@@ -59,7 +60,7 @@ def read_results(
     def results(reader: RunReader) -> Iterator[StoredResult]:
         with open_query(reader.root, where) as query:
             for line in query.lines():
-                if line["width"] is not None or line["status"] != "ok":  # Else an empty shard.
+                if not is_empty_shard(line):
                     yield StoredResult(reader, line)
 
     # The generator would report these two mistakes only at its first result.

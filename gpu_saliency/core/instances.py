@@ -56,6 +56,12 @@ def marked(saliency_map: NDArray[Any]) -> Mask:
     return saliency_map >= (128 if saliency_map.dtype == np.uint8 else OUTLINE_LEVEL)
 
 
+def bounding_box(mask: Mask) -> tuple[int, int, int, int]:
+    """Return half-open x0, y0, x1, y1. The mask must not be empty."""
+    columns, rows = (np.flatnonzero(mask.any(axis)) for axis in (0, 1))
+    return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
+
+
 def union(instances: Iterable[Instance], shape: Sequence[int]) -> Mask:
     mask = np.zeros(shape, bool)
     for instance in instances:
@@ -74,9 +80,8 @@ def conformed(saliency_map: NDArray[Any], mask: Mask) -> NDArray[Any]:
 
 
 def _trimmed(patch: Patch) -> Patch:
-    columns, rows = (np.flatnonzero(patch.mask.any(axis)) for axis in (0, 1))
-    mask = patch.mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].copy()
-    return Patch(mask, patch.left + int(columns[0]), patch.top + int(rows[0]), patch.box_index)
+    x0, y0, x1, y1 = bounding_box(patch.mask)
+    return Patch(patch.mask[y0:y1, x0:x1].copy(), patch.left + x0, patch.top + y0, patch.box_index)
 
 
 def _component(patch: Patch, saliency_map: NDArray[Any]) -> Component:

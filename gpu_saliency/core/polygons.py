@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu_saliency.core.instances import bounding_box
+
 # A vertex's x is counted in quarters of a pixel, so that a slit's two sides fit inside one column.
 _QUARTERS = 4
 
@@ -20,17 +22,17 @@ def polygons(mask: NDArray[np.bool_]) -> list[NDArray[np.intp]]:
     >>> [polygon.tolist() for polygon in polygons(np.array([[False, True, True]]))]
     [[[1, 0], [3, 0], [3, 1], [1, 1]]]
     """
-    columns, rows = (np.flatnonzero(mask.any(axis)) for axis in (0, 1))
-    if not len(rows):
+    if not mask.any():
         return []
-    padded = np.pad(mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], 1)
+    x0, y0, x1, y1 = bounding_box(mask)
+    padded = np.pad(mask[y0:y1, x0:x1], 1)
     vertices = np.concatenate([_corners(padded), _slits(padded)])
     x, y, is_right, is_lower = vertices.T
     # Every vertex has one level edge and one upright edge. So the vertices of a row, taken in
     # order, are the two ends of one edge after another, and so are those of a column.
     along_row = _partners(np.lexsort((is_right, x, y)))
     along_column = _partners(np.lexsort((is_lower, y, x)))
-    points = vertices[:, :2] // (_QUARTERS, 1) + (columns[0], rows[0])
+    points = vertices[:, :2] // (_QUARTERS, 1) + (x0, y0)
     is_done, found = bytearray(len(x)), []
     for start in range(len(x)):
         ring: list[int] = []

@@ -29,6 +29,7 @@ from gpu_saliency.io.parquet import (
     content_of,
     features_of,
 )
+from gpu_saliency.io.text import valid_text
 
 # The mark is the first value of the first column, which is not compressed. A mark anywhere else
 # does not count, because another program's table may hold our pictures.
@@ -77,7 +78,7 @@ class ResultsTable:
 
     def row(self, findings: dict[str, Any], pictures: Mapping[str, bytes]) -> dict[str, object]:
         cells = {_column(kind): {"bytes": content} for kind, content in pictures.items()}
-        error = findings["error"] and findings["error"].encode(errors="backslashreplace").decode()
+        error = findings["error"] and valid_text(findings["error"])
         return findings | cells | {"error": error}
 
     def write_group(self, rows: list[dict[str, object]], copies: list[Any]) -> None:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, cast
 from gpu_saliency.io.manifest import index_manifest, indexed_lines
 from gpu_saliency.io.manifest.fields import Line, has_outlines
 from gpu_saliency.io.temporary_index import open_index, pack
+from gpu_saliency.io.text import valid_text
 from gpu_saliency.results.products import PRODUCTS
 
 
@@ -24,11 +25,6 @@ class Column(NamedTuple):
 
     def for_sql(self, line: Line) -> object:
         return valid_text(value) if isinstance(value := self.value(line), str) else value
-
-
-def valid_text(text: str) -> str:
-    """Spell out the bytes of a file's name that are not UTF-8, which no table can hold as text."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def _fields(kind: str, *names: str) -> dict[str, Column]:

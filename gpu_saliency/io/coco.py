@@ -1,6 +1,5 @@
 """COCO files of boxes: the one that `run --boxes` is given, and the header that a run keeps."""
 
-import io
 import itertools
 import json
 import math
@@ -13,6 +12,7 @@ from typing import IO, Any, NamedTuple
 from gpu_saliency.io import storage
 from gpu_saliency.io.manifest.fields import BoxesFields
 from gpu_saliency.io.temporary_index import pack, unpack
+from gpu_saliency.io.text import open_text
 from gpu_saliency.io.urls import redact
 
 HEADER_NAME = "manifest-categories.json"
@@ -110,8 +110,6 @@ def _as_dict(value: object) -> dict[str, Any]:
 
 
 def _parse(file: IO[bytes]) -> Any:
-    encoding = json.detect_encoding(file.read(4))
-    file.seek(0)
     numbers = itertools.count(1)
 
     def shrink(fields: dict[str, Any]) -> object:
@@ -123,7 +121,7 @@ def _parse(file: IO[bytes]) -> Any:
             kept.pop(replaced, None)
         return _Annotation(str(kept["id"]), str(fields["image_id"]), json.dumps(kept))
 
-    with io.TextIOWrapper(file, encoding) as text:
+    with open_text(file) as text:
         return json.load(text, object_hook=shrink)
 
 

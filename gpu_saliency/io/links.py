@@ -3,7 +3,6 @@
 import csv
 import functools
 import gzip
-import io
 import json
 import re
 import zlib
@@ -12,6 +11,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from gpu_saliency.io import parquet, storage
+from gpu_saliency.io.text import open_text
 from gpu_saliency.io.urls import has_lost_parameters, redact, redact_with_whole_query
 
 TEXT_TABLE = re.compile(r"\.[ct]sv(\.gz)?\Z", re.IGNORECASE)
@@ -43,14 +43,11 @@ def origin_note(list_file: str, column: str | None) -> str:
 
 def _lines(path: str) -> Iterator[tuple[int, str]]:
     try:
-        with storage.at(path).open_local() as file:
-            encoding = json.detect_encoding(file.read(4))  # By its byte order mark, or else UTF-8.
-            file.seek(0)
-            with io.TextIOWrapper(file, encoding, errors="surrogateescape") as text:
-                for number, line in enumerate(map(str.strip, text), 1):
-                    if line.strip("./"):  # `find .` lists "." first.
-                        quoted = line[0] == line[-1] and line[0] in "\"'"
-                        yield number, line[1:-1] if quoted and len(line) > 2 else line
+        with storage.at(path).open_local() as file, open_text(file, "surrogateescape") as text:
+            for number, line in enumerate(map(str.strip, text), 1):
+                if line.strip("./"):  # `find .` lists "." first.
+                    quoted = line[0] == line[-1] and line[0] in "\"'"
+                    yield number, line[1:-1] if quoted and len(line) > 2 else line
     except OSError as error:
         raise OSError(f"Cannot read {redact(path)}: {storage.cause(error)}.") from error
 
@@ -124,11 +121,9 @@ def _parquet_rows(file: IO[bytes], columns: list[str] | None) -> Iterator[Row]:
 def _text_rows(file: IO[bytes], column: str) -> Iterator[Row]:
     is_compressed = file.read(2) == b"\x1f\x8b"
     file.seek(0)
-    plain = gzip.GzipFile(fileobj=file, mode="rb") if is_compressed else file
-    encoding = json.detect_encoding(plain.read(4))  # By its byte order mark, or else UTF-8.
-    plain.seek(0)
+    plain: Any = gzip.GzipFile(fileobj=file, mode="rb") if is_compressed else file
     csv.field_size_limit(_LONGEST_FIELD)  # A caption may be long, and has to be read past.
-    with io.TextIOWrapper(plain, encoding, errors="surrogateescape", newline="") as text:
+    with open_text(plain, "surrogateescape", newline="") as text:
         header = text.readline()
         delimiter = max(_DELIMITERS, key=header.count)
         names = [name.strip() for name in next(csv.reader([header], delimiter=delimiter))]

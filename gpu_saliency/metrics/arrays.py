@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gpu_saliency.core.arrays import is_tensor, to_host
+from gpu_saliency.core.instances import bounding_box
 from gpu_saliency.io.images import read_values
 
 Mask = NDArray[np.bool_]
@@ -66,8 +67,8 @@ def widened(span: slice, reach: int, limit: int) -> slice:
 
 def bounds(mask: Mask) -> tuple[slice, slice]:
     """Return the rows and columns of a mask's bounding box. The mask must not be empty."""
-    rows, columns = (np.flatnonzero(mask.any(axis=axis)) for axis in (1, 0))
-    return slice(int(rows[0]), int(rows[-1]) + 1), slice(int(columns[0]), int(columns[-1]) + 1)
+    x0, y0, x1, y1 = bounding_box(mask)
+    return slice(y0, y1), slice(x0, x1)
 
 
 def dilated(mask: Mask, reach: int) -> Mask:

@@ -24,7 +24,7 @@ from gpu_saliency.datasets.query import Query, open_query
 from gpu_saliency.datasets.reader import RunReader
 from gpu_saliency.io import storage
 from gpu_saliency.io.coco import read_header
-from gpu_saliency.io.manifest.fields import Line
+from gpu_saliency.io.manifest.fields import Line, is_empty_shard
 from gpu_saliency.io.urls import redact
 
 Exported = TypeVar("Exported", ExportedImage, ExportedSample)
@@ -114,11 +114,10 @@ class Export:
         lists_failures = not (self._is_dataset or self._extension == ".json" or least is not None)
         for done, line in enumerate(query.lines()):
             on_progress(done, query.count)
-            is_empty_shard = line["width"] is None and line["status"] == "ok"
-            if is_empty_shard and self._extension == ".txt":
+            if is_empty_shard(line) and self._extension == ".txt":
                 continue
             if line["width"] is None and not lists_failures:
-                summary.failed += not is_empty_shard
+                summary.failed += not is_empty_shard(line)
             elif least and _confidence(line) < least:
                 summary.low_confidence += 1
             else:

@@ -13,12 +13,12 @@ from gpu_saliency.batch.export.samples import ExportedSample, in_groups
 from gpu_saliency.core.extras import require
 from gpu_saliency.datasets import parquet, tar
 from gpu_saliency.datasets.base import Source, decode_text
-from gpu_saliency.datasets.query import valid_text
 from gpu_saliency.datasets.sample_order import SAMPLES_THAT_DECIDE
 from gpu_saliency.io.formats import PREFIX_BYTES, ImageError, recognize
 from gpu_saliency.io.images import is_image_name
 from gpu_saliency.io.manifest.fields import has_outlines
 from gpu_saliency.io.parquet import FEATURES_KEY, features_of
+from gpu_saliency.io.text import valid_text
 from gpu_saliency.results import products
 
 _EMPTY = {".txt": b"", ".caption": b"", ".json": b"null"}

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from gpu_saliency.datasets.base import Source
 from gpu_saliency.datasets.jobs import Outcome
-from gpu_saliency.datasets.query import valid_text
 from gpu_saliency.datasets.reader import RunReader
 from gpu_saliency.datasets.stored import StoredResult, fetched
 from gpu_saliency.datasets.verification import StoredError
 from gpu_saliency.io.images import is_image_name
 from gpu_saliency.io.manifest.fields import Line
 from gpu_saliency.io.temporary_index import open_index
+from gpu_saliency.io.text import valid_text
 from gpu_saliency.io.upright import without_orientation
 
 _FINDINGS = tuple(Outcome().findings())

@@ -13,10 +13,11 @@ from PIL import Image
 
 from gpu_saliency.batch.export.masks import ExportedImage
 from gpu_saliency.core.extras import require
-from gpu_saliency.datasets.query import COLUMNS, valid_text
+from gpu_saliency.datasets.query import COLUMNS
 from gpu_saliency.io.links import origin_note
 from gpu_saliency.io.manifest.fields import Line, input_file
 from gpu_saliency.io.spreadsheets import as_text
+from gpu_saliency.io.text import valid_text
 from gpu_saliency.io.urls import has_lost_parameters
 
 _VALUES = [column.value for name, column in COLUMNS.items() if name not in ("input", "objects")]

@@ -115,6 +115,10 @@ def has_outlines(line: Line) -> bool:
     return bool(line["objects"]) and "rle" in line["objects"][0]
 
 
+def is_empty_shard(line: Line) -> bool:
+    return line["width"] is None and line["status"] == "ok"
+
+
 def format_of(line: Line) -> str:
     return line["shard"]["format"] if line["shard"] else "files"
 

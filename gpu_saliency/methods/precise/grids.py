@@ -17,11 +17,6 @@ def iou(one: Mask, other: Mask) -> float:
     return area(one & other) / max(area(one | other), 1)
 
 
-def bounding_box(mask: Mask) -> tuple[int, int, int, int]:
-    columns, rows = (np.flatnonzero(mask.any(axis)).tolist() for axis in (0, 1))
-    return columns[0], rows[0], columns[-1] + 1, rows[-1] + 1
-
-
 def components(mask: Mask, least_share: float) -> list[Mask]:
     """Return connected components with over a share of the largest one's area, largest first."""
     from scipy import ndimage

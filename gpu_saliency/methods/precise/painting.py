@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gpu_saliency.core.hints import Point
-from gpu_saliency.core.instances import OUTLINE_LEVEL, Mask, Patch
-from gpu_saliency.methods.precise import grids
+from gpu_saliency.core.instances import OUTLINE_LEVEL, Mask, Patch, bounding_box
 from gpu_saliency.methods.precise.network import GRID_STRIDE, Grid
 
 Window = tuple[int, int, int, int]  # x0, y0, x1, y1 in the image's pixels
@@ -100,7 +99,7 @@ def divide(mask: Mask, owners: Sequence[Grid]) -> list[Patch]:
     """Give each pixel of a mask to the object whose grid is highest there."""
     if len(owners) < 2 or not mask.any():
         return [Patch(mask)]
-    size, limits = (mask.shape[1], mask.shape[0]), grids.bounding_box(mask)
+    size, limits = (mask.shape[1], mask.shape[0]), bounding_box(mask)
     highest, winners = np.full(mask.shape, -np.inf, np.float32), np.zeros(mask.shape, np.uint8)
     windows = [_window(owner > 0, size, limits) for owner in owners]
     for index, (owner, window) in enumerate(zip(owners, windows, strict=True)):
@@ -125,7 +124,7 @@ def _window(cells: Mask, size: tuple[int, int], limits: Window) -> Window:
     """Return the pixels within limits that some cells can affect. There may be none."""
     if not cells.any():
         return 0, 0, 0, 0
-    box = np.add(grids.bounding_box(cells), [-_REACH, -_REACH, _REACH, _REACH])
+    box = np.add(bounding_box(cells), [-_REACH, -_REACH, _REACH, _REACH])
     pixels = box * np.tile(size, 2) / len(cells)
     x0, y0 = np.maximum(np.floor(pixels[:2]), limits[:2]).astype(int).tolist()
     x1, y1 = np.minimum(np.ceil(pixels[2:]), limits[2:]).astype(int).tolist()

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.objects import MOST_COMPONENTS
-from gpu_saliency.core.instances import Mask
+from gpu_saliency.core.instances import Mask, bounding_box
 from gpu_saliency.methods.precise import grids
 from gpu_saliency.methods.precise.grids import area
 from gpu_saliency.methods.precise.network import Answer, Embedding, Grid, Prompt, Segmenter
@@ -115,7 +115,7 @@ def _outline(marked: Mask) -> Asking[Grid]:
     components, prompts = grids.components(marked, LEAST_SHARE), []
     parts = components[:MOST_COMPONENTS]
     for part in parts:
-        box, points = grids.bounding_box(part), grids.spread_points(part, OUTLINE_POINTS)
+        box, points = bounding_box(part), grids.spread_points(part, OUTLINE_POINTS)
         prompts += [Prompt(box, ambiguous=True), Prompt(box, points)]
     answers = yield prompts
     outline = np.full(marked.shape, -CERTAIN, np.float32)
