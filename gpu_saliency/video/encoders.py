@@ -37,7 +37,11 @@ _MP4 = {"movflags": "hybrid_fragmented", "frag_duration": "1000000", "use_editli
 PREVIEW = Encoding(
     "libx264", "yuv420p", Fraction(1, 90_000), {"preset": "superfast", "crf": "21", "bf": "0"}, _MP4
 )
-HIGH_QUALITY = PREVIEW._replace(codec_options={"preset": "veryfast", "crf": "18", "bf": "0"})
+# This preset uses x264's macroblock tree, whose AVX-512 code gives a result that depends on what
+# the heap held before. With cpu-independent, the same frames always give the same file.
+HIGH_QUALITY = PREVIEW._replace(
+    codec_options={"preset": "veryfast", "crf": "18", "bf": "0", "x264-params": "cpu-independent=1"}
+)
 LOSSLESS_GREY = Encoding("ffv1", "gray", Fraction(1, 1000), {"coder": "rice"}, {})
 VP9_WITH_ALPHA = Encoding(
     "libvpx-vp9",

@@ -1,5 +1,9 @@
 """The files that the command writes."""
 
+import ctypes
+import functools
+import platform
+from contextlib import closing
 from fractions import Fraction
 
 import numpy as np
@@ -10,6 +14,8 @@ from typer.testing import CliRunner
 
 import gpu_saliency as gs
 from gpu_saliency.cli import app
+from gpu_saliency.io.video import ColorTags
+from gpu_saliency.video import encoders
 from tests.clips import (
     GREY,
     RED,
@@ -183,3 +189,20 @@ def test_lines_hold_what_python_gives(tmp_path, option):
     for line, frame in zip(lines(tmp_path), detect(clip), strict=True):
         assert line["confidence"] == frame.confidence > 0
         assert line["objects"][0]["area"] == frame.objects[0].area == 24**2
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's mallopt")
+@pytest.mark.parametrize("encoding", [encoders.PREVIEW, encoders.HIGH_QUALITY])
+def test_the_same_frames_give_the_same_file_whatever_the_heap_held(tmp_path, encoding):
+    fill_new_memory_with, files = functools.partial(ctypes.CDLL(None).mallopt, -6), set()
+    settings = encoding, (36, 64), Fraction(25), {}, ColorTags()
+    try:
+        for byte in range(256):
+            fill_new_memory_with(byte)
+            with closing(encoders.Encoder(path := tmp_path / f"{byte}.mp4", *settings)) as encoder:
+                for index, picture in enumerate(moving_square(6)):
+                    encoder.write(encoder.frame_of(picture[:, 14:50]), index / 25, 1 / 25)
+            files.add(path.read_bytes())
+    finally:
+        fill_new_memory_with(0)
+    assert len(files) == 1
