@@ -206,3 +206,5 @@ class Affinity:
     graph: Graph
     weights: Array  # (N, E) float32
     degrees: Array  # (N, 1, K) float32
+    # A solver's own form of the matrix, by image and coupling, which later solves use again.
+    matrices: dict[tuple[int, float], object] = field(default_factory=dict)

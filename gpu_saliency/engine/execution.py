@@ -132,7 +132,7 @@ def run_chunk(images: Images, method: Method, backend: Backend, want: Want) -> O
         extras = {name: downloaded.pop() for name in reversed(extras)}
 
     outputs = Outputs(maps, batch.errors)
-    for index in np.flatnonzero(status).tolist():
+    for index in status.nonzero()[0].tolist():
         outputs.errors[index] = _status_error(status[index], method)
     if want.stages:
         rows = range(len(images))

@@ -11,14 +11,15 @@ import numpy as np
 
 from gpu_saliency.backends.numba.color import FIXED_OFFSETS
 from gpu_saliency.backends.numba.compiler import brief_kernel, inlined
-from gpu_saliency.backends.numba.lanes import keep_scalar, lesser, spread, where_less
+from gpu_saliency.backends.numba.lanes import keep_scalar, lesser, load, spread, store, where_less
 from gpu_saliency.core.arrays import Array
 
 LANES = 16  # rows of pixels are padded by this much
 NEVER = 1e30
 # A candidate's row holds -2 times its L, a, b, x and y, then its squared norm, which is NEVER for
 # an empty superpixel, and last its payload: the label or value that its pixels receive.
-LENGTH, PAYLOAD = 5, 6
+X, Y, LENGTH, PAYLOAD = range(3, 7)
+_ROW = 8
 
 
 @functools.lru_cache(128)
@@ -39,27 +40,45 @@ def _lay_axis(length: int, cells: int, cell_units: int, edges: Array, coordinate
 
 
 @inlined
-def origin_of(cell: int, columns: int, units: int) -> Any:
+def origin_of(row: int, column: int, units: int) -> Any:
     """Return the origin that is subtracted from a cell's points to keep their scores exact."""
-    x, y = cell % columns * units + units // 2, cell // columns * units + units // 2
+    x, y = column * units + units // 2, row * units + units // 2
     return np.intp(FIXED_OFFSETS[0]), np.intp(FIXED_OFFSETS[1]), np.intp(FIXED_OFFSETS[2]), x, y
 
 
+def candidate_tables(columns: int, rows: int) -> tuple[Array, Array]:
+    """Return room for all centres inside a ring of empty ones, and for one cell's nine."""
+    table = np.zeros((rows + 2, columns + 2, _ROW), np.float32)
+    table[:, :, LENGTH] = NEVER
+    return table, np.empty((9, _ROW), np.float32)
+
+
 @inlined
-def list_candidates(
-    cell: int, columns: int, origin: Any, centers: Array, areas: Array, near: Array
-) -> None:
-    """Fill the (9, 7) table of a cell's candidates. Each one's payload is its label."""
-    for place in range(9):
-        keep_scalar()
-        column, other = cell % columns + place % 3 - 1, cell + place % 3 - 1
-        other += (place // 3 - 1) * columns
-        present = 0 <= column < columns and 0 <= other < len(areas) and areas[other] > 0
-        length = 0
-        for feature in range(5):
-            offset = centers[feature, np.uintp(other * present)] - origin[feature]
-            near[place, feature], length = -2 * offset, length + offset * offset
-        near[place, LENGTH], near[place, PAYLOAD] = length if present else NEVER, other
+def tabulate(centers: Array, areas: Array, payloads: Array, units: int, table: Array) -> None:
+    """Give each centre a candidate's row, as seen from its own cell."""
+    columns = table.shape[1] - 2
+    for row in range(len(table) - 2):
+        for column in range(columns):
+            keep_scalar()
+            cell, origin = np.uintp(row * columns + column), origin_of(row, column, units)
+            own, length = table[row + 1, column + 1], 0
+            for feature in range(5):
+                offset = centers[feature, cell] - origin[feature]
+                own[feature], length = -2 * offset, length + offset * offset
+            own[LENGTH], own[PAYLOAD] = length if areas[cell] > 0 else NEVER, payloads[cell]
+
+
+@inlined
+def list_candidates(table: Array, row: int, column: int, units: int, near: Array) -> None:
+    """Fill `near` with the rows of the 3x3 centres around a cell, as seen from that cell."""
+    for down in range(3):
+        for across in range(3):
+            place, at = 3 * down + across, (np.uintp(row + down), np.uintp(column + across))
+            x, y = np.float32((across - 1) * units), np.float32((down - 1) * units)
+            own = table[at]
+            store(near, (place, 0), load(own, 0, _ROW))
+            near[place, X], near[place, Y] = own[X] - (x + x), own[Y] - (y + y)
+            near[place, LENGTH] = own[LENGTH] + x * (x - own[X]) + y * (y - own[Y])
 
 
 @inlined
@@ -67,7 +86,7 @@ def nearest(near: Array, lightness: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
     """Return the payload of the nearest candidate, for each of some float32 lanes of points."""
     least = payload = spread(np.inf, np.float32, LANES)
     for place in range(9):
-        score = x * near[place, 3] + near[place, LENGTH] + y * near[place, 4]
+        score = x * near[place, X] + near[place, LENGTH] + y * near[place, Y]
         score = score + lightness * near[place, 0] + a * near[place, 1] + b * near[place, 2]
         payload = where_less(score, least, near[place, PAYLOAD], payload)
         least = lesser(least, score)

@@ -8,8 +8,16 @@ from typing import Any
 import numpy as np
 
 from gpu_saliency.backends.constants import CHROMA_OFFSET, LAB_UNITS
-from gpu_saliency.backends.numba.cells import LANES, axis, list_candidates, nearest, origin_of
-from gpu_saliency.backends.numba.compiler import inlined, kernel
+from gpu_saliency.backends.numba.cells import (
+    LANES,
+    axis,
+    candidate_tables,
+    list_candidates,
+    nearest,
+    origin_of,
+    tabulate,
+)
+from gpu_saliency.backends.numba.compiler import brief_kernel, inlined, kernel
 from gpu_saliency.backends.numba.lanes import (
     any_unequal,
     greater,
@@ -39,43 +47,34 @@ def slic(working: WorkingImages, compactness: float, iterations: int) -> Superpi
         # Vector loads and stores run past the ends of rows, so these buffers are padded.
         lab, labels = np.empty((3, area + LANES), np.uint16), np.empty(area + _COMPARED, np.int16)
         points, starts = np.empty((7, area + _COMPARED), np.int16), np.empty(cells + 1, np.intp)
-        sums, near = np.zeros((cells, 6), np.int64), np.empty((9, 7), np.float32)
+        sums, tables = np.zeros((cells, 6), np.int64), candidate_tables(columns, rows)
         centers, areas = found.centers[index], found.areas[index, 0]
         lab[:, :area] = working.lab[index, :, :area]
-        _sort_by_cell(lab, grid, units, points, starts, sums, centers, areas)
-        for _ in range(iterations):
-            _assign(points, starts, columns, units, near, sums, centers, areas)
+        _sort_by_cell(lab, grid, units, points, starts, sums)
+        _iterate(
+            int(iterations), points, starts, units, tables, np.arange(cells), sums, centers, areas
+        )
         _unsort(points[_LABEL], starts, grid, labels)
         _find_neighbors(labels, width, height, found.sides[index, 0], found.touching[index])
         found.labels[index, :area] = labels[:area]
-
-        means = (sums[:, :_AREA].astype(np.float32) / np.maximum(areas[:cells, None], 1)).T
-        found.colors[index, :, :cells] = means[:3] / LAB_UNITS
-        found.colors[index, 1:, :cells] -= CHROMA_OFFSET * (areas[:cells] > 0)
-        found.positions[index, 0, :cells] = means[_X] / (columns * units)
-        found.positions[index, 1, :cells] = means[_Y] / (rows * units)
+        _describe(
+            sums, (columns * units, rows * units), found.colors[index], found.positions[index]
+        )
     return found
 
 
 @kernel
 def _sort_by_cell(
-    lab: Array,
-    grid: Any,
-    units: int,
-    points: Array,
-    starts: Array,
-    sums: Array,
-    centers: Array,
-    areas: Array,
+    lab: Array, grid: Any, units: int, points: Array, starts: Array, sums: Array
 ) -> None:
-    """Give each pixel its own cell's label, and put each centre on its cell's mean."""
+    """Give each pixel its own cell's label, and sum each cell's pixels."""
     x_edges, xs, y_edges, ys = grid
     width, columns = np.intp(x_edges[-1]), len(x_edges) - 1
     starts[0] = done = np.intp(0)
     for cell in range(len(sums)):
         left, right = np.intp(x_edges[cell % columns]), np.intp(x_edges[cell % columns + 1])
         top, bottom = np.intp(y_edges[cell // columns]), np.intp(y_edges[cell // columns + 1])
-        origin, first = origin_of(cell, columns, units), done
+        origin, first = origin_of(cell // columns, cell % columns, units), done
         for y in range(top, bottom):
             for x in range(left, right, LANES):
                 at = np.intp(done + x - left)
@@ -91,33 +90,62 @@ def _sort_by_cell(
             for pixel in range(np.uintp(first), np.uintp(done)):
                 total += points[feature, pixel]
             sums[cell, feature] = total
-            centers[feature, cell] = (total + (done - first) // 2) // (done - first)
-        starts[cell + 1], sums[cell, _AREA], areas[cell] = done, done - first, 1
+        starts[cell + 1], sums[cell, _AREA] = done, done - first
 
 
 @kernel
-def _assign(
+def _iterate(
+    iterations: int,
     points: Array,
     starts: Array,
-    columns: int,
     units: int,
-    near: Array,
+    tables: Any,
+    labels: Array,
     sums: Array,
     centers: Array,
     areas: Array,
 ) -> None:
-    """Give each pixel to its nearest centre, and move the centres."""
-    for cell in range(len(sums)):
-        list_candidates(cell, columns, origin_of(cell, columns, units), centers, areas, near)
-        for first in range(starts[cell], starts[cell + 1], LANES):
-            lightness, a, b = _row(points, 0, first), _row(points, 1, first), _row(points, 2, first)
-            x, y = _row(points, _X, first), _row(points, _Y, first)
-            store(points, (_CHOICE, first), nearest(near, lightness, a, b, x, y))
+    """Put each centre on its pixels' mean, and give each pixel to its nearest centre, in turns."""
+    table, near = tables
+    for turn in range(iterations + 1):
+        _place_centers(sums, centers, areas)
+        if turn < iterations:
+            tabulate(centers, areas, labels, units, table)
+            _choose(points, starts, units, table, near)
+            _move(points, starts, table.shape[1] - 2, units, sums)
 
-    # Few pixels change label, so they are found in a second pass. A branch in the scoring
-    # loop would stall it at every misprediction.
+
+@inlined
+def _place_centers(sums: Array, centers: Array, areas: Array) -> None:
     for cell in range(len(sums)):
-        origin, end = origin_of(cell, columns, units), starts[cell + 1]
+        keep_scalar()
+        areas[cell] = area = np.intp(sums[cell, _AREA])
+        for feature in range(5):
+            centers[feature, cell] = (sums[cell, feature] + area // 2) / greater(area, 1)
+
+
+@inlined
+def _choose(points: Array, starts: Array, units: int, table: Array, near: Array) -> None:
+    columns = table.shape[1] - 2
+    for row in range(len(table) - 2):
+        for column in range(columns):
+            list_candidates(table, row, column, units, near)
+            cell = row * columns + column
+            for first in range(starts[cell], starts[cell + 1], LANES):
+                lightness, a, b = (
+                    _row(points, 0, first),
+                    _row(points, 1, first),
+                    _row(points, 2, first),
+                )
+                x, y = _row(points, _X, first), _row(points, _Y, first)
+                store(points, (_CHOICE, first), nearest(near, lightness, a, b, x, y))
+
+
+@inlined
+def _move(points: Array, starts: Array, columns: int, units: int, sums: Array) -> None:
+    """Move the few pixels that chose another label. A branch in `_choose` would stall its loop."""
+    for cell in range(len(sums)):
+        origin, end = origin_of(cell // columns, cell % columns, units), starts[cell + 1]
         for first in range(starts[cell], end, _COMPARED):
             labels = load(points, (_LABEL, first), _COMPARED)
             moved = any_unequal(labels, load(points, (_CHOICE, first), _COMPARED))
@@ -133,11 +161,19 @@ def _assign(
                 sums[new, _AREA] += 1
                 points[_LABEL, at], moved = new, moved & (moved - 1)
 
+
+@brief_kernel
+def _describe(sums: Array, size: tuple[int, int], colors: Array, positions: Array) -> None:
+    """Give each superpixel with pixels its mean Lab colour, and its place as shares of `size`."""
     for cell in range(len(sums)):
-        keep_scalar()
-        areas[cell] = area = np.intp(sums[cell, _AREA])
-        for feature in range(5):
-            centers[feature, cell] = (sums[cell, feature] + area // 2) / greater(area, 1)
+        area = np.float32(sums[cell, _AREA])
+        if area > 0:
+            for channel in range(3):
+                mean = np.float32(sums[cell, channel]) / area / np.float32(LAB_UNITS)
+                colors[channel, cell] = mean - np.float32(CHROMA_OFFSET if channel else 0)
+            for along in range(2):
+                mean = np.float32(sums[cell, _X + along]) / area
+                positions[along, cell] = mean / np.float32(size[along])
 
 
 @inlined

@@ -30,13 +30,13 @@ _RED_Z, _GREEN_Z, _BLUE_Z = _SHARES[2].astype(np.uint32)
 
 
 @inlined
-def apply_curves(rgb: Array, curves: Array, first: int) -> None:
-    """Put f(X), f(Y) and f(Z) of a run of pixels in three rows, from column `first` on."""
-    for pixel in range(len(rgb) // 3):
+def apply_curves(rgb: Array, start: int, count: int, curves: Array, first: int) -> None:
+    """Put f(X), f(Y) and f(Z) of the pixels from `start` in three rows, from column `first`."""
+    for pixel in range(count):
         keep_scalar()
-        red = rgb[np.uintp(3 * pixel)]
-        green = rgb[np.uintp(3 * pixel + 1)]
-        blue = rgb[np.uintp(3 * pixel + 2)]
+        red = rgb[np.uintp(3 * (start + pixel))]
+        green = rgb[np.uintp(3 * (start + pixel) + 1)]
+        blue = rgb[np.uintp(3 * (start + pixel) + 2)]
         xy = _RED_XY[red] + _GREEN_XY[green] + _BLUE_XY[blue]
         z = _RED_Z[red] + _GREEN_Z[green] + _BLUE_Z[blue]
         curves[0, np.uintp(first + pixel)] = LAB_CURVE[np.uint32(xy) >> XYZ_SHIFT]

@@ -7,6 +7,7 @@ counting they compile sooner, and a slice costs no atomic operation.
 
 import contextlib
 import hashlib
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -14,11 +15,14 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numpy.typing import DTypeLike
 
 from gpu_saliency.backends.tables import Batch
 from gpu_saliency.core.arrays import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_CACHE_LINE = 64  # bytes
 
 if numba.config.DISABLE_JIT:
     raise ImportError("NUMBA_DISABLE_JIT is set")
@@ -90,6 +94,17 @@ def brief_kernel(function: F) -> F:
 def inlined(function: F) -> F:
     """Compile a function into the kernels that call it."""
     return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return an empty array that starts a cache line. A vector across two takes twice as long."""
+    room = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, room, _to_next_line(room))
+
+
+@brief_kernel
+def _to_next_line(room: Array) -> int:
+    return int(-np.intp(room.ctypes.data) % _CACHE_LINE)  # In Python, this takes a microsecond.
 
 
 def floats(table: Array) -> Array:

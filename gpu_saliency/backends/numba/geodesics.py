@@ -11,9 +11,18 @@ from typing import Any
 import numpy as np
 
 from gpu_saliency.backends.constants import GEODESIC_REACH
-from gpu_saliency.backends.numba.compiler import floats, inlined, kernel
+from gpu_saliency.backends.numba.compiler import aligned, floats, inlined, kernel
 from gpu_saliency.backends.numba.exponential import decay
-from gpu_saliency.backends.numba.lanes import greater, keep_scalar, lesser, load, store
+from gpu_saliency.backends.numba.lanes import (
+    any_less,
+    greater,
+    keep_scalar,
+    lesser,
+    load,
+    lowest_bit,
+    spread,
+    store,
+)
 from gpu_saliency.backends.tables import Graph
 from gpu_saliency.core.arrays import Array
 
@@ -23,7 +32,7 @@ _LANES = 32
 def geodesic_sums(graph: Graph, values: Array, sigma: Array, shortening: Array) -> Array:
     images, _, nodes = values.shape
     sums = np.empty(values.shape, np.float32)
-    paths = np.empty((nodes, -(-nodes // _LANES) * _LANES), np.float32)
+    paths = aligned((nodes, -(-nodes // _LANES) * _LANES), np.float32)
     later = np.empty(nodes, np.uint16)
     for index in range(images):
         edges = graph.starts[index], graph.neighbors[index], graph.lengths[index]
@@ -69,10 +78,13 @@ def _find_paths(edges: Any, shortening: float, reach: float, paths: Array, later
 
 @inlined
 def _list_later(paths: Array, node: int, reach: float, later: Array) -> int:
-    count = 0
-    for other in range(np.uintp(node + 1), np.uintp(len(paths))):
-        later[np.uintp(count)] = other
-        count += paths[np.uintp(node), other] <= np.float32(reach)
+    count, limit = 0, spread(reach, np.float32, _LANES)
+    for first in range(node // _LANES * _LANES, paths.shape[1], _LANES):
+        within = any_less(limit, load(paths, (node, first), _LANES)) ^ (1 << _LANES) - 1
+        within &= -1 << greater(node + 1 - first, 0)
+        while within:
+            later[np.uintp(count)] = first + lowest_bit(within)
+            count, within = count + 1, within & (within - 1)
     return count
 
 

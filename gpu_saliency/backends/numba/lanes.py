@@ -168,6 +168,16 @@ lesser, greater = _extreme(greatest=False), _extreme(greatest=True)
 
 
 @intrinsic
+def as_word(_: Any, lanes: Any) -> Any:
+    """Return 64 bits of lanes as one integer, with the first lane lowest. It is a single load."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(types.int64))
+
+    return types.int64(lanes), build
+
+
+@intrinsic
 def lowest_bit(_: Any, word: Any) -> Any:
     """Return the place of the lowest set bit of a word that is not 0."""
 

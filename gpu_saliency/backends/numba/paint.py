@@ -10,13 +10,23 @@ from gpu_saliency.backends.numba.cells import (
     NEVER,
     PAYLOAD,
     axis,
+    candidate_tables,
     list_candidates,
     nearest,
     origin_of,
+    tabulate,
 )
 from gpu_saliency.backends.numba.color import apply_curves, fixed_lab
 from gpu_saliency.backends.numba.compiler import floats, inlined, kernel, rows_of
-from gpu_saliency.backends.numba.lanes import greater, keep_scalar, lesser, load, spread, store
+from gpu_saliency.backends.numba.lanes import (
+    as_word,
+    greater,
+    keep_scalar,
+    lesser,
+    load,
+    spread,
+    store,
+)
 from gpu_saliency.backends.numpy.paint import shades
 from gpu_saliency.backends.tables import Batch, Histogram, Superpixels
 from gpu_saliency.core.arrays import Array
@@ -35,7 +45,13 @@ def paint_bins(batch: Batch, histogram: Histogram, values: Array, dtype: str) ->
 
 @kernel
 def _look_up(palette: Array, bins: Array, painted: Array) -> None:
-    for pixel in range(len(bins)):
+    whole = len(bins) // 4 * 4
+    for first in range(0, whole, 4):
+        keep_scalar()
+        four = as_word(load(bins, first, 4))
+        for step in range(4):
+            painted[np.uintp(first + step)] = palette[np.uint16(four >> 16 * step)]
+    for pixel in range(whole, len(bins)):
         keep_scalar()
         painted[pixel] = palette[bins[pixel]]
 
@@ -53,7 +69,7 @@ def paint_superpixels(batch: Batch, superpixels: Superpixels, values: Array, dty
             (left, top, units),
             (*axis(width, columns, units), *axis(height, rows, units)),
             (superpixels.centers[index], superpixels.areas[index, 0], palettes[index]),
-            (np.empty((9, 7), np.float32), *run),
+            (*candidate_tables(columns, rows), *run),
             batch.plane(maps, index),
         )
     return maps
@@ -62,15 +78,16 @@ def paint_superpixels(batch: Batch, superpixels: Superpixels, values: Array, dty
 @kernel
 def _paint(rgb: Array, place: Any, grid: Any, tables: Any, work: Any, painted: Array) -> None:
     (left, top, units), (x_edges, xs, y_edges, ys) = place, grid
-    (centers, areas, palette), (near, curves, positions, run) = tables, work
+    (centers, areas, palette), (table, near, curves, positions, run) = tables, work
     columns = len(x_edges) - 1
+    tabulate(centers, areas, palette, units, table)
     for cell in range(columns * (len(y_edges) - 1)):
-        origin = origin_of(cell, columns, units)
-        list_candidates(cell, columns, origin, centers, areas, near)
+        origin = origin_of(cell // columns, cell % columns, units)
+        list_candidates(table, cell // columns, cell % columns, units, near)
         lowest, highest = np.float32(np.inf), np.float32(-np.inf)
         for candidate in range(9):
             if near[candidate, LENGTH] < NEVER / 2:
-                near[candidate, PAYLOAD] = shade = palette[np.uintp(near[candidate, PAYLOAD])]
+                shade = near[candidate, PAYLOAD]
                 lowest, highest = lesser(lowest, shade), greater(highest, shade)
         # If all nine candidates have one value, the nearest of them need not be found.
         if lowest == highest == 0:
@@ -87,16 +104,16 @@ def _paint(rgb: Array, place: Any, grid: Any, tables: Any, work: Any, painted: A
                     store(run, at, spread(lowest, np.float32, LANES))
             else:
                 for row in range(rows):
-                    pixels = rgb[top + start + row, 3 * (left + first) : 3 * (left + last)]
-                    apply_curves(pixels, curves, row * width)
-                    down = spread(ys[start + row] - origin[4], np.float32, LANES)
+                    line = rgb[np.uintp(top + start + row)]
+                    apply_curves(line, left + first, width, curves, row * width)
+                    down = spread(ys[np.uintp(start + row)] - origin[4], np.float32, LANES)
                     for x in range(0, width, LANES):
                         across = load(xs, first + x, LANES) - origin[3]
                         store(positions, (0, row * width + x), across)
                         store(positions, (1, row * width + x), down)
                 _find_shades(near, curves, positions, rows * width, run)
             for row in range(rows):
-                _copy(run[row * width :], painted[top + start + row, left + first : left + last])
+                _copy(run, row * width, width, painted[np.uintp(top + start + row)], left + first)
 
 
 @inlined
@@ -108,16 +125,16 @@ def _find_shades(near: Array, curves: Array, positions: Array, count: int, run: 
 
 
 @inlined
-def _copy(source: Array, target: Array) -> None:
-    """Fill `target`. The last lanes overlap the ones before, so that none is written past it."""
-    if len(target) < LANES:
-        for x in range(len(target)):
+def _copy(source: Array, start: int, count: int, target: Array, first: int) -> None:
+    """The last lanes overlap the ones before, so that none is written past the end."""
+    if count < LANES:
+        for x in range(count):
             keep_scalar()
-            target[x] = source[x]
+            target[first + x] = source[start + x]
         return
-    for x in range(0, len(target), LANES):
-        at = lesser(x, len(target) - LANES)
-        store(target, at, load(source, at, LANES))
+    for x in range(0, count, LANES):
+        at = lesser(x, count - LANES)
+        store(target, first + at, load(source, start + at, LANES))
 
 
 @inlined

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpu_saliency.backends.constants import SOLVER_TOLERANCE
-from gpu_saliency.backends.numba.compiler import floats, inlined, kernel
+from gpu_saliency.backends.numba.compiler import aligned, floats, inlined, kernel
 from gpu_saliency.backends.numba.lanes import lesser, load, spread, store
 from gpu_saliency.backends.tables import Affinity, Status
 from gpu_saliency.core.arrays import Array
@@ -28,31 +28,36 @@ def solve(
     iterations: int,
     status: Array,
 ) -> Array:
-    graph, nodes = affinity.graph, targets.shape[2]
-    bands = -(-nodes // _BAND)
     solutions = np.zeros(targets.shape, np.float32)
+    vectors = aligned((6, -(-targets.shape[2] // _BAND) * _BAND), np.float32)
     for index in range(len(targets)):
-        most = min(graph.starts.item(index, -1), bands * nodes) + bands * _GROUP
-        matrix = (
-            np.empty(bands + 1, np.uint32),  # where each band's columns start
-            np.empty(most, np.uint16),  # which columns they are
-            np.empty((most, _BAND), np.float32),
-        )
-        order, places, slots = np.empty((3, nodes), np.uint32)
-        edges = graph.starts[index], graph.neighbors[index], affinity.weights[index]
-        _cut_into_bands(edges, float(coupling), order, places, slots, matrix)
-        vectors = np.zeros((6, bands * _BAND), np.float32)
+        if (key := (index, float(coupling))) not in affinity.matrices:
+            affinity.matrices[key] = _banded(affinity, *key)
         system = floats(diagonals[index]), floats(targets[index]), solutions[index]
-        if not _solve(matrix, order, system, int(iterations), vectors):
+        if not _solve(affinity.matrices[key], system, int(iterations), vectors):
             status[index] |= Status.NOT_CONVERGED
     return solutions
 
 
+def _banded(affinity: Affinity, index: int, coupling: float) -> tuple[Array, ...]:
+    graph, nodes = affinity.graph, affinity.degrees.shape[2]
+    bands = -(-nodes // _BAND)
+    most = min(graph.starts.item(index, -1), bands * nodes) + bands * _GROUP
+    order, places, slots = np.empty((3, nodes), np.uint32)
+    matrix = (
+        order,  # of the nodes
+        np.empty(bands + 1, np.uint32),  # where each band's columns start
+        np.empty(most, np.uint16),  # which columns they are
+        aligned((most, _BAND), np.float32),
+    )
+    edges = graph.starts[index], graph.neighbors[index], affinity.weights[index]
+    _cut_into_bands(edges, coupling, places, slots, matrix)
+    return matrix
+
+
 @kernel
-def _cut_into_bands(
-    edges: Any, coupling: float, order: Array, places: Array, slots: Array, matrix: Any
-) -> None:
-    (starts, neighbors, weights), (band_starts, columns, entries) = edges, matrix
+def _cut_into_bands(edges: Any, coupling: float, places: Array, slots: Array, matrix: Any) -> None:
+    (starts, neighbors, weights), (order, band_starts, columns, entries) = edges, matrix
     nodes, placed = len(order), 0
     for later in range(2):
         for node in range(nodes):
@@ -80,8 +85,8 @@ def _cut_into_bands(
 
 
 @kernel
-def _solve(matrix: Any, order: Array, system: Any, iterations: int, vectors: Array) -> bool:
-    diagonals, targets, solutions = system
+def _solve(matrix: Any, system: Any, iterations: int, vectors: Array) -> bool:
+    order, (diagonals, targets, solutions) = matrix[0], system
     all_converged = True
     for row in range(len(targets)):
         for place in range(vectors.shape[1]):
@@ -138,7 +143,7 @@ def _dot(one: Array, other: Array) -> Any:
 
 @inlined
 def _multiply(matrix: Any, diagonal: Array, vector: Array, product: Array) -> None:
-    band_starts, columns, entries = matrix
+    _, band_starts, columns, entries = matrix
     for band in range(len(band_starts) - 1):
         a = b = c = d = spread(0, np.float32, _BAND)
         for at in range(band_starts[band], band_starts[band + 1], _GROUP):

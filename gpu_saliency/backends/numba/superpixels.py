@@ -54,7 +54,7 @@ def _shrink(
             store(small, 3 * done, (spread(total, np.float64, 4) + half) * share)
             done += 1
 
-    apply_curves(small, lab, 0)
+    apply_curves(small, 0, done, lab, 0)
     for first in range(0, done, COLOR_LANES):
         lightness, a, b = fixed_lab(lab, first)
         store(lab, (0, first), lightness + FIXED_OFFSETS[0])

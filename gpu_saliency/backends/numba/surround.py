@@ -1,7 +1,9 @@
 """Boolean-map surroundedness, by reconstruction.
 
 A pixel's eight lanes are its three channels and a spare, then their negatives, so one sweep over
-the image works on all six reconstructions.
+the image works on all six reconstructions. A sweep passes levels on from the left and from above,
+so no pixel of an antidiagonal waits for another. The pixels are stored by antidiagonals, and one
+vector takes several of them.
 """
 
 from typing import Any
@@ -10,11 +12,21 @@ import numpy as np
 
 from gpu_saliency.backends.constants import SURROUND_LEAST_RANGE, SURROUND_LEVELS
 from gpu_saliency.backends.numba.compiler import brief_kernel, inlined, kernel
-from gpu_saliency.backends.numba.lanes import any_less, greater, lesser, load, spread, store
+from gpu_saliency.backends.numba.lanes import (
+    any_less,
+    greater,
+    keep_scalar,
+    lesser,
+    load,
+    spread,
+    store,
+)
 from gpu_saliency.backends.tables import WorkingImages
 from gpu_saliency.core.arrays import Array
 
 _LANES = 8
+_AT_ONCE = 8  # pixels in a vector
+_BYTES = _AT_ONCE * _LANES
 _TOP_LEVELS = (SURROUND_LEVELS - 1) * 0x01010101  # in each of four lanes
 _STRIDE = 32  # lanes that the median takes at once
 
@@ -25,12 +37,16 @@ def surroundedness(working: WorkingImages) -> Array:
         if min(width, height) > 2:
             padded = np.zeros((height + 2, width + 2 + _STRIDE // 4), np.uint32)
             medians = np.empty((height, width + _STRIDE // 4), np.uint32)
-            ceiling, reached = np.empty((2, height, width), np.int64)
+            # Pixel (x, y) is at (x + y) * pitch + y.
+            pitch = (min(width, height) + _AT_ONCE) | 1
+            room = (width + height) * pitch + height + _AT_ONCE
+            ceiling, reached = np.zeros((2, room), np.int64)
+            layout, last_change = (width, height, pitch), np.zeros(width + height, np.intp)
             _quantize(working.lab[index], width, padded)
             _median(padded.view(np.uint8), 4 * width, medians.view(np.uint8))
-            _seed_from_border(medians, ceiling, reached)
-            _reconstruct(ceiling.view(np.uint8), reached.view(np.uint8), np.zeros(height, np.intp))
-            _enclosed(ceiling.ravel(), reached.ravel(), surrounded[index])
+            _seed_from_border(medians, layout, ceiling, reached)
+            _reconstruct(ceiling.view(np.uint8), reached.view(np.uint8), layout, last_change)
+            _enclosed(ceiling, reached, layout, medians[0], surrounded[index])
     return surrounded
 
 
@@ -76,47 +92,61 @@ def _median(padded: Array, length: int, medians: Array) -> None:
 
 
 @brief_kernel
-def _seed_from_border(medians: Array, ceiling: Array, reached: Array) -> None:
-    height, width = ceiling.shape
+def _seed_from_border(medians: Array, layout: Any, ceiling: Array, reached: Array) -> None:
+    width, height, pitch = layout
     for y in range(height):
         for x in range(width):
-            ceiling[y, x] = medians[y, x] | (_TOP_LEVELS - medians[y, x]) << 32
-            reached[y, x] = ceiling[y, x] if y == 0 or y == height - 1 else 0
-        reached[y, 0], reached[y, -1] = ceiling[y, 0], ceiling[y, -1]
+            keep_scalar()
+            at = np.uintp((x + y) * pitch + y)
+            ceiling[at] = medians[y, x] | (_TOP_LEVELS - medians[y, x]) << 32
+        for x in range(0, width, width - 1 if 0 < y < height - 1 else 1):
+            reached[(x + y) * pitch + y] = ceiling[(x + y) * pitch + y]
 
 
 @kernel
-def _reconstruct(ceiling: Array, reached: Array, last_change: Array) -> None:
-    """Spread `reached` inwards, never above `ceiling`, by sweeps down and up until it settles.
+def _reconstruct(ceiling: Array, reached: Array, layout: Any, last_change: Array) -> None:
+    """Spread `reached` inwards, never above `ceiling`, by sweeps to and fro until it settles.
 
-    A row is skipped if neither it nor the row before has changed since the last such sweep.
+    A diagonal is skipped if neither it nor the one before has changed since the last such sweep.
+    A vector may run past its diagonal's end, into the border and padding, which never change.
     """
-    height, width = len(ceiling), ceiling.shape[1] // _LANES
-    sweep, latest = 1, 0
+    width, height, pitch = layout
+    sweep, latest, nothing = 1, 0, spread(0, np.uint8, _BYTES)
     while latest >= sweep - 1 or sweep == 2:
         step = 1 if sweep % 2 else -1
-        first_y, first_x = (0, 0) if step > 0 else (height - 1, width - 1)
-        for rows_done in range(1, height - 1):
-            y = first_y + step * rows_done
-            if sweep > 2 and greater(last_change[y], last_change[y - step]) < sweep - 1:
+        beside, above = _LANES * step * pitch, _LANES * step * (pitch + 1)
+        for done in range(2, width + height - 3):
+            diagonal = done if step > 0 else width + height - 2 - done
+            if (
+                sweep > 2
+                and greater(last_change[diagonal], last_change[diagonal - step]) < sweep - 1
+            ):
                 continue
-            level = load(reached, (y, _LANES * first_x), _LANES)
-            gain = nothing = spread(0, np.uint8, _LANES)
-            for done in range(1, width - 1):
-                at = _LANES * (first_x + step * done)
-                old, limit = load(reached, (y, at), _LANES), load(ceiling, (y, at), _LANES)
-                offered = greater(old, load(reached, (y - step, at), _LANES))
-                level = lesser(greater(level, offered), limit)
-                store(reached, (y, at), level)
+            first = diagonal * pitch + greater(diagonal - width + 2, 1)
+            last, gain = diagonal * pitch + lesser(diagonal, height - 1), nothing
+            for at in range(_LANES * first, _LANES * last, _BYTES):
+                old = load(reached, at, _BYTES)
+                offered = greater(
+                    load(reached, at - beside, _BYTES), load(reached, at - above, _BYTES)
+                )
+                level = lesser(greater(old, offered), load(ceiling, at, _BYTES))
+                store(reached, at, level)
                 gain = greater(gain, level - old)
             if any_less(nothing, gain):
-                last_change[y] = latest = sweep
+                last_change[diagonal] = latest = sweep
         sweep += 1
 
 
 @brief_kernel
-def _enclosed(ceiling: Array, reached: Array, surrounded: Array) -> None:
-    for channel in range(3):
-        for pixel in range(len(ceiling)):
-            enclosed = ceiling[pixel] - reached[pixel]
-            surrounded[channel, pixel] = (enclosed + (enclosed >> 32)) >> 8 * channel
+def _enclosed(ceiling: Array, reached: Array, layout: Any, row: Array, surrounded: Array) -> None:
+    width, height, pitch = layout
+    for y in range(height):
+        for x in range(width):
+            keep_scalar()
+            at = np.uintp((x + y) * pitch + y)
+            enclosed = ceiling[at] - reached[at]
+            row[x] = enclosed + (enclosed >> 32)
+        for channel in range(3):
+            line = surrounded[channel, y * width :]
+            for x in range(width):
+                line[x] = row[x] >> 8 * channel
