@@ -66,7 +66,9 @@ def write_clip(path: Path, frames: Iterable[Image.Image], size: tuple[int, int])
 def to_all_outputs(clip: Path, method: str, options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as out, VideoReader(clip) as reader:
         folder = OutputFolder(Path(out), clip, "0" * 16, overwrite=False)
-        analysis = Analysis.checked(method, options.backend, options.smoothing, None, None)
+        analysis = Analysis.checked(
+            method, options.backend, options.smoothing, None, None, levels_suffice=True
+        )
         with VideoOutputs(folder, reader, Saving(["preview", "map"])) as outputs:
             for analysed in analyse(reader, analysis):
                 outputs.write(*analysed)

@@ -39,8 +39,10 @@ _Loaded = tuple[Sample, Any]
 class ReadAhead:
     """Analyses an iterator of images in order, and loads later images in the meantime."""
 
-    def __init__(self, method: Method, backend: str, options: ReadOptions) -> None:
-        self._method = method
+    def __init__(
+        self, method: Method, backend: str, options: ReadOptions, maps: str = "float32"
+    ) -> None:
+        self._method, self._maps = method, maps
         self._backend_name = backend
         self._options = options
         self._threads = cpu_threads()
@@ -133,13 +135,13 @@ class ReadAhead:
         elif self._target[1] is None:
             backend = self._target[0]
             pool = self._analysis_pools[backend.on_gpu]
-            future = pool.submit(results_of, batch.samples, self._method, backend)
+            future = pool.submit(results_of, batch.samples, self._method, backend, self._maps)
         else:
             # Arrays on a GPU are analysed on this thread, where the caller's stream is current.
             backend, stream = self._target
             if stream != _current_stream(first.template):
                 stream.synchronize()
-            future = _completed_future(results_of(batch.samples, self._method, backend))
+            future = _completed_future(results_of(batch.samples, self._method, backend, self._maps))
         self._running.append((future, batch.pixels))
 
     def _yield_finished(self, *, drain: bool) -> Iterator[Result]:

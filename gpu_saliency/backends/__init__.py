@@ -5,16 +5,18 @@ import importlib
 import os
 import re
 import warnings
+from typing import cast
 
 import numpy as np
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.driver import gpu_count, gpu_is_present
+from gpu_saliency.backends.numpy import NumpyBackend
 from gpu_saliency.core.arrays import UserArray, device_index
 from gpu_saliency.core.errors import BackendError
 from gpu_saliency.core.extras import install_hint
 
-__all__ = ["Backend", "get_backend", "gpu_count"]
+__all__ = ["Backend", "NumpyBackend", "get_backend", "gpu_count", "host_backend"]
 
 ENVIRONMENT_VARIABLE = "GPU_SALIENCY_BACKEND"
 
@@ -34,7 +36,14 @@ def get_backend(name: str = "auto", like: UserArray | None = None) -> Backend:
     return _open(f"cuda:{device or 0}" if name == "cuda" else name, os.getpid())
 
 
-# Both caches are keyed by process, because a forked child cannot use its parent's GPU.
+def host_backend(name: str) -> NumpyBackend:
+    """Return the backend for work on the host, beside the one of this name."""
+    return cast(
+        NumpyBackend, get_backend(name) if name == "numpy" else _fastest_on_host(os.getpid())
+    )
+
+
+# The caches are keyed by process, because a forked child cannot use its parent's GPU.
 @functools.cache
 def _fastest(device: int | None, process: int) -> Backend:
     if device is not None or gpu_is_present():
@@ -42,6 +51,11 @@ def _fastest(device: int | None, process: int) -> Backend:
             return _open(f"cuda:{device or 0}", process)
         except BackendError as error:
             warnings.warn(f"Running on the CPU. {error}", RuntimeWarning, stacklevel=4)
+    return _fastest_on_host(process)
+
+
+@functools.cache
+def _fastest_on_host(process: int) -> Backend:
     try:
         return _open("numba", process)
     except BackendError:
@@ -63,8 +77,6 @@ def _open(name: str, process: int) -> Backend:
                 f"The numba backend cannot run ({error}): {install_hint('numba')}."
             ) from error
         return backend
-    from gpu_saliency.backends.numpy import NumpyBackend
-
     return NumpyBackend()
 
 

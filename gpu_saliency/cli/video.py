@@ -110,7 +110,9 @@ def video(
             raise ValueError(f"-o takes a folder, which gets preview.mp4 and more, not {out}.")
         check_max_size(max_size)
         chosen = parse_method(method, settings)
-        analysis = Analysis.checked(chosen, backend, smoothing, analysis_fps, _parse_box(box))
+        analysis = Analysis.checked(
+            chosen, backend, smoothing, analysis_fps, _parse_box(box), levels_suffice=True
+        )
         job = _Job(method, analysis, Saving(kinds, crops, cutout, prores), max_size, overwrite)
         folders = _folders_of(files, out)
         if len(folders) > 1:

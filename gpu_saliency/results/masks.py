@@ -1,22 +1,22 @@
 """Masks and objects of a finished saliency map, computed on the device that holds the map."""
 
-import functools
 import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpu_saliency.backends import Backend, get_backend
+from gpu_saliency.backends import Backend, get_backend, host_backend
 from gpu_saliency.backends.numpy.objects import levels
 from gpu_saliency.backends.objects import Maps, MaskRule, read_components
 from gpu_saliency.core import arrays
 from gpu_saliency.core.arrays import UserArray
-from gpu_saliency.core.errors import BackendError
 from gpu_saliency.core.images import Images
 from gpu_saliency.core.objects import Component, SalientObject, as_objects
 
-__all__ = ["levels", "mask", "object_mask", "objects_in"]
+__all__ = ["levels", "mask", "object_mask", "objects_in", "rounded_to_levels"]
 
 _DEFAULT_RULE = MaskRule()
 
@@ -41,6 +41,12 @@ def mask(
         else:
             flat = _apply_threshold(maps.values, threshold)
         return arrays.like(maps.planes(flat)[0], saliency_map)
+
+
+def rounded_to_levels(saliency_map: NDArray[Any]) -> NDArray[np.float32]:
+    """Return the same float32 values for a uint8 map and for a float32 one that rounds to it."""
+    values: NDArray[np.float32] = np.divide(levels(saliency_map), 255, dtype=np.float32)
+    return values
 
 
 def objects_in(saliency_map: UserArray, backend: str, rule: MaskRule) -> tuple[SalientObject, ...]:
@@ -79,21 +85,13 @@ def _on_backend(saliency_map: UserArray, name: str) -> Iterator[tuple[Backend, M
     if device is not None and name.startswith("cuda"):
         backend = get_backend(f"cuda:{device}")
     else:
-        backend = get_backend(name) if name == "numpy" else _fastest_on_host()
+        backend = host_backend(name)
     with backend.working_on(Images([saliency_map[:, :, None]])):
         plane = backend.adopt(saliency_map)
         dtype = np.uint8 if plane.dtype == np.uint8 else np.float32
         layout = np.array([[0, plane.shape[1], plane.shape[0]]], np.int64)
         values = backend.xp.ascontiguousarray(plane, dtype).reshape(-1)
         yield backend, Maps(values, backend.adopt(layout), layout)
-
-
-@functools.cache
-def _fastest_on_host() -> Backend:
-    try:
-        return get_backend("numba")
-    except BackendError:
-        return get_backend("numpy")
 
 
 def _check_threshold(threshold: object) -> None:

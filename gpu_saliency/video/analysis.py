@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar, cast
 
 from gpu_saliency.api.readahead import ReadAhead
-from gpu_saliency.backends import get_backend
+from gpu_saliency.backends import NumpyBackend, get_backend, host_backend
 from gpu_saliency.core.checks import checked_number
 from gpu_saliency.core.hints import Hints
 from gpu_saliency.core.samples import Sample
@@ -38,16 +38,30 @@ class Analysis:
     smoothing: float
     fps: float | None
     hints: Hints
+    # A caller that needs only the maps' levels saves time and memory with uint8 maps. It may still
+    # get float32 ones. The results are the same.
+    levels_suffice: bool = False
 
     @classmethod
     def checked(
-        cls, method: MethodLike, backend: str, smoothing: float, fps: float | None, box: object
+        cls,
+        method: MethodLike,
+        backend: str,
+        smoothing: float,
+        fps: float | None,
+        box: object,
+        *,
+        levels_suffice: bool = False,
     ) -> "Analysis":
         get_backend(backend)
         smoothing = checked_number("smoothing, in seconds,", smoothing, float, 0)
         if fps is not None:
             fps = checked_number("analysis_fps", fps, float, _LEAST_ANALYSIS_FPS)
-        return cls(get_method(method), backend, smoothing, fps, Hints.checked(box))
+        return cls(get_method(method), backend, smoothing, fps, Hints.checked(box), levels_suffice)
+
+    @property
+    def host(self) -> NumpyBackend:
+        return host_backend(get_backend(self.backend).name)
 
     @property
     def objects_come_from_map(self) -> bool:
@@ -85,13 +99,14 @@ def analyse(
     """Yield each of a reader's frames with its result."""
     with ExitStack() as stack:
         frames = _ErrorLast(reader)
-        chosen = thinned(in_shots(frames), analysis.fps)
+        chosen = thinned(in_shots(frames, analysis.host), analysis.fps)
         shot_by_shot = _followed if isinstance(analysis.method, Precise) else _judged_alone
         analysed = stack.enter_context(closing(shot_by_shot(chosen, reader, analysis)))
         if analysis.fps is None:
             yield from ((read.frame, result) for read, result in analysed)
         else:
-            yield from between.filled(analysed, stack.enter_context(reader.again("analysis_fps")))
+            again = stack.enter_context(reader.again("analysis_fps"))
+            yield from between.filled(analysed, again, analysis.host)
         frames.raise_error()
 
 
@@ -104,7 +119,7 @@ def _followed(
     method, backend = cast(Precise, analysis.method), get_backend(analysis.backend)
     with reader.again("precise") as again:
         # The first reading reports any damage, once it gets that far.
-        scout = thinned(in_shots(_ErrorLast(again)), analysis.fps)
+        scout = thinned(in_shots(_ErrorLast(again), analysis.host), analysis.fps)
         subjects = Subjects(reader.path, method, backend, scout, itertools.count())
         for shot, shot_frames in itertools.groupby(frames, lambda read: read.shot):
             if analysis.hints.boxes and shot == 0:
@@ -137,7 +152,7 @@ def _smoothed(
 ) -> Generator[Analysed, None, None]:
     """Run the method on the frames of one shot, and smooth their maps."""
     waiting: deque[ShotFrame] = deque()
-    method, smoother = analysis.method, Smoother(analysis.smoothing)
+    method, smoother = analysis.method, Smoother(analysis.smoothing, analysis.host)
     backend = get_backend(analysis.backend).name
 
     def samples() -> Iterator[Sample]:
@@ -145,7 +160,8 @@ def _smoothed(
             waiting.append(read)
             yield Sample(None, read.frame.pixels, read.frame.full_size)  # An array would be copied.
 
-    work = ReadAhead(method, analysis.backend, ReadOptions())
+    maps = "uint8" if analysis.levels_suffice and analysis.fps is None else "float32"
+    work = ReadAhead(method, analysis.backend, ReadOptions(), maps)
     try:
         for alone in work.run(samples()):
             read = waiting.popleft()

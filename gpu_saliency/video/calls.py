@@ -128,7 +128,8 @@ def reframe(
     ...     gs.reframe(files(data) / "no_time_for_that_tiny.gif", f"{out}/square.mp4").shape
     (24, 4)
     """
-    analysis, target = Analysis.checked(method, backend, smoothing, analysis_fps, box), Path(output)
+    analysis = Analysis.checked(method, backend, smoothing, analysis_fps, box, levels_suffice=True)
+    target = Path(output)
     shape = Crop(Fraction(float(crops.checked_aspect(aspect))), size)
     if size is not None:
         crops.output_size(aspect, size)

@@ -3,6 +3,7 @@
 scikit-image's version takes ten times as long, which is more than a frame's whole analysis.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,54 +11,39 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from gpu_saliency.backends import NumpyBackend
 from gpu_saliency.video.motion import Floats
 
 _SMALLEST_SIDE = 12  # of the pyramid's top
-_WINDOW = 5  # The side of the square of cells that is taken to move as one.
-_DAMPING = 0.2  # Against the mean squared gradient. It keeps the flow from above in flat areas.
 
 
-def optical_flow(now: Floats, other: Floats) -> Floats:
+def optical_flow(now: Floats, other: Floats, host: NumpyBackend) -> Floats:
     """Return how far down and across each cell of `now` lies in `other`, as (2, h, w).
 
     The frames are (channels, h, w).
     """
-    from scipy import ndimage
-
-    if min(now.shape[1:]) < _SMALLEST_SIDE:
-        return np.zeros((2, *now.shape[1:]), np.float32)
-    flow = enlarged(optical_flow(_halved(now), _halved(other)), now.shape[1:])
-    moved = warped(other, flow)
-    down, across = np.gradient((now + moved) / 2, axis=(1, 2))
-    # What is left to explain, with the flow so far added back so that the windows average it.
-    change = now - moved + down * flow[0] + across * flow[1]
-    pairs = (down, down), (down, across), (across, across), (down, change), (across, change)
-    products = np.stack([np.einsum("chw,chw->hw", *pair) for pair in pairs])
-    yy, xy, xx, yt, xt = ndimage.uniform_filter(products, (0, _WINDOW, _WINDOW))
-    damping = _DAMPING * (yy + xx).mean() + np.float32(1e-3)
-    yy, xx, yt, xt = yy + damping, xx + damping, yt + damping * flow[0], xt + damping * flow[1]
-    refined: Floats = np.stack([xx * yt - xy * xt, yy * xt - xy * yt]) / (yy * xx - xy * xy)
+    height, width = shape = now.shape[1:]
+    if min(shape) < _SMALLEST_SIDE:
+        return np.zeros((2, *shape), np.float32)
+    corners = _middles(((height + 1) // 2, (width + 1) // 2), (2, 2))
+    coarse = optical_flow(host.interpolate(now, corners), host.interpolate(other, corners), host)
+    flow = enlarged(coarse, shape, host)
+    refined: Floats = host.refine_flow(now, warped(other, flow, host), flow)
     return refined
 
 
-def warped(planes: Floats, flow: Floats) -> Floats:
+def warped(planes: Floats, flow: Floats, host: NumpyBackend) -> Floats:
     """Read (channels, h, w) planes bilinearly where a flow points, or at the nearest edge."""
-    height, width = planes.shape[1:]
-    y = (np.arange(height, dtype=np.float32)[:, None] + flow[0]).clip(0, height - 1)
-    x = (np.arange(width, dtype=np.float32) + flow[1]).clip(0, width - 1)
-    top, left = np.floor(y), np.floor(x)
-    down, across, flat = y - top, x - left, planes.reshape(len(planes), -1)
-    corner = top.astype(np.intp) * width + left.astype(np.intp)
-    a, b, c, d = (flat.take(corner + step, 1, mode="clip") for step in (0, 1, width, width + 1))
-    upper, lower = a + across * (b - a), c + across * (d - c)
-    values: Floats = upper + down * (lower - upper)
+    values: Floats = host.interpolate(planes, _middles(planes.shape[1:], (1, 1)) + flow)
     return values
 
 
-def enlarged(flow: Floats, shape: tuple[int, ...]) -> Floats:
+def enlarged(flow: Floats, shape: tuple[int, ...], host: NumpyBackend) -> Floats:
     """Return a flow on a finer grid, in that grid's cells."""
-    scales = (new / old for new, old in zip(shape, flow.shape[1:], strict=True))
-    return np.stack([resized(p * s, shape) for p, s in zip(flow, scales, strict=True)])
+    steps = flow.shape[1] / shape[0], flow.shape[2] / shape[1]
+    scaled = flow / np.array(steps, np.float32)[:, None, None]
+    finer: Floats = host.interpolate(scaled, _middles(shape, steps))
+    return finer
 
 
 def resized(plane: NDArray[Any], shape: Sequence[int]) -> NDArray[Any]:
@@ -66,5 +52,8 @@ def resized(plane: NDArray[Any], shape: Sequence[int]) -> NDArray[Any]:
     )
 
 
-def _halved(planes: Floats) -> Floats:
-    return np.stack([np.asarray(Image.fromarray(plane).reduce(2)) for plane in planes])
+@functools.lru_cache(32)
+def _middles(shape: tuple[int, ...], steps: tuple[float, float]) -> Floats:
+    """Return the (2, *shape) middles of a grid's cells, which are `steps` of another's in size."""
+    axes = ((np.arange(side) + 0.5) * step - 0.5 for side, step in zip(shape, steps, strict=True))
+    return np.array(np.meshgrid(*axes, indexing="ij"), np.float32)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from gpu_saliency.backends import Backend
+from gpu_saliency.backends import Backend, NumpyBackend, host_backend
 from gpu_saliency.core.hints import Hints, Rectangle
 from gpu_saliency.core.instances import OUTLINE_LEVEL, Patch
 from gpu_saliency.core.samples import Sample, Source
@@ -39,7 +39,8 @@ def locked(
     smoothing: float,
 ) -> Iterator[Analysed]:
     """Yield results whose one object is the subject. `box` is in the first frame, at full size."""
-    smoother, follower = Smoother(smoothing), None
+    host = host_backend(backend.name)
+    smoother, follower = Smoother(smoothing, host), None
     window: Rectangle | None
     for read in frames:
         frame = read.frame
@@ -47,7 +48,7 @@ def locked(
             follower, window = _Follower(box, read), box
         else:
             for small in (*read.skipped, read.small):
-                follower.move_to(small)
+                follower.move_to(small, host)
             window = follower.window()
         findings = Findings(np.zeros(read.small.shape, np.float32), instances=())
         if window is not None:
@@ -89,8 +90,8 @@ class _Follower:
         if cells.any():
             self._points = np.argwhere(cells)[:, ::-1].astype(float) + 0.5
 
-    def move_to(self, small: SmallFrame) -> None:
-        motion = flow.optical_flow(self._small.colors, small.colors)
+    def move_to(self, small: SmallFrame, host: NumpyBackend) -> None:
+        motion = flow.optical_flow(self._small.colors, small.colors, host)
         columns, rows = self._points.astype(int).clip(0, np.subtract(motion.shape[:0:-1], 1)).T
         moved = self._points + motion[::-1, rows, columns].T
         middle, shift = np.median(self._points, axis=0), np.median(moved - self._points, axis=0)

@@ -1,11 +1,13 @@
 """Detect motion between frames, on downscaled copies of them."""
 
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu_saliency.backends import NumpyBackend
 from gpu_saliency.results.drawing import flatten
 
 Floats = NDArray[np.float32]
@@ -28,23 +30,17 @@ class SmallFrame(NamedTuple):
     deviation: float  # the largest of the channels' standard deviations
 
     @classmethod
-    def of(cls, image: NDArray[np.uint8]) -> "SmallFrame":
+    def of(cls, image: NDArray[np.uint8], host: NumpyBackend) -> "SmallFrame":
         least = math.ceil(max(image.shape[:2]) / _LONGER_SIDE)
         step = max(1, least // _ROWS_IN_A_CELL)  # Skipping rows saves most of the time.
-        rows = math.ceil(least / step)
-        colors = np.asarray(
-            flatten(np.ascontiguousarray(image[::step])).reduce((rows * step, rows))
-        )
-        planes = np.moveaxis(colors, -1, 0).astype(np.float32, order="C")
-        return cls(planes, rows * step, image.shape[:2], float(planes.std(axis=(1, 2)).max()))
+        cell = math.ceil(least / step) * step
+        opaque = image if image.shape[2] == 3 else np.asarray(flatten(image))
+        colors = host.average_cells(opaque, cell, step)
+        return cls(colors, cell, image.shape[:2], float(colors.std(axis=(1, 2)).max()))
 
-    def sample(self, plane: NDArray[np.float32 | np.bool_]) -> Floats:
+    def sample(self, plane: NDArray[Any]) -> NDArray[Any]:
         """Return a full-size plane's value at the middle of each cell."""
-        rows, columns = (
-            np.minimum(np.arange(0, side, self.cell) + self.cell // 2, side - 1)
-            for side in self.shape
-        )
-        return np.asarray(plane[np.ix_(rows, columns)], np.float32)
+        return plane.take(_middle_pixels(self.shape, self.cell))
 
     def motion_since(self, colors: Floats, least_levels: float = _LEAST_LEVELS) -> Floats:
         """Return each cell's change of colour. Above 1, something moved there."""
@@ -52,3 +48,10 @@ class SmallFrame(NamedTuple):
         return change / np.float32(
             np.clip(_MOTION_SHARE * self.deviation, least_levels, _MOST_LEVELS)
         )
+
+
+@functools.lru_cache(8)
+def _middle_pixels(shape: tuple[int, int], cell: int) -> NDArray[np.intp]:
+    rows, columns = (np.minimum(np.arange(0, side, cell) + cell // 2, side - 1) for side in shape)
+    pixels: NDArray[np.intp] = np.add.outer(rows * shape[1], columns)
+    return pixels

@@ -28,6 +28,7 @@ from gpu_saliency.video.writers import (
 
 KINDS = ("preview", *products.KINDS)
 _LOSSLESS_KINDS = ("map", "mask")
+_UNDER_WAY = 4  # With this many frames waiting to be encoded, no core goes idle.
 
 
 class Saving(NamedTuple):
@@ -86,8 +87,10 @@ class VideoOutputs:
             self._full_size_reader = self._files.enter_context(again)
         self._writers: list[Writer] = []
         self._crops: CropWriter | None = None
-        self._pool = ThreadPoolExecutor(len(KINDS))
-        self._pending: list[Future[None]] = []
+        self._threads: list[
+            ThreadPoolExecutor
+        ] = []  # One for each writer keeps its frames in order.
+        self._pending: deque[list[Future[None]]] = deque()  # for each frame that is under way
         # A frame's line waits until every video has that frame. It goes with the frame's full size.
         self._lines: deque[tuple[dict[str, Any], tuple[int, int]]] = deque()
         self._failed = False
@@ -100,7 +103,7 @@ class VideoOutputs:
     def __exit__(self, *_: object) -> None:
         finished = 0
         try:
-            with self._files, self._pool:
+            with self._files:
                 if not self._failed:
                     self._catch_up()
                     for writer in self._writers:
@@ -118,8 +121,9 @@ class VideoOutputs:
         if not self.count:
             self._open()
         self.count += 1
-        self._catch_up()
-        self._pending = [self._pool.submit(one.write, frame, result) for one in self._writers]
+        self._catch_up(_UNDER_WAY - 1)
+        pairs = zip(self._threads, self._writers, strict=True)
+        self._pending.append([thread.submit(one.write, frame, result) for thread, one in pairs])
         line = {
             "format": VIDEO_FORMAT,
             "mark": str(self._folder.mark),
@@ -150,12 +154,16 @@ class VideoOutputs:
             else:
                 writer = saving.writer(kind, destination, has_sound=reader.has_sound)
             self._writers.append(self._files.enter_context(closing(writer)))
+            self._threads.append(self._files.enter_context(ThreadPoolExecutor(1)))
 
-    def _catch_up(self) -> None:
-        """Wait for the writers, and then write the lines of the frames that they have finished."""
-        while self._pending:
-            self._pending.pop().result()
-        while self._lines and (self._crops is None or self._crops.windows):
+    def _catch_up(self, leaving: int = 0) -> None:
+        """Wait for all but the last frames, and write the lines of those that are finished."""
+        while len(self._pending) > leaving:
+            for written in self._pending.popleft():
+                written.result()
+        while len(self._lines) > len(self._pending) and (
+            self._crops is None or self._crops.windows
+        ):
             line, full_size = self._lines.popleft()
             if self._crops is not None:
                 size = line["width"], line["height"]

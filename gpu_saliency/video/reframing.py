@@ -7,6 +7,7 @@ import numpy as np
 
 from gpu_saliency.results import crops
 from gpu_saliency.results.crops import Box, Size
+from gpu_saliency.results.masks import rounded_to_levels
 from gpu_saliency.video.camera import Camera, Target
 from gpu_saliency.video.frames import FrameResult
 from gpu_saliency.video.motion import Floats
@@ -98,7 +99,7 @@ class _Shot:
 
     def _subject(self, result: FrameResult, length: float, cell: int) -> Floats:
         """Return the saliency of the leading object, and of any that fit in a window with it."""
-        cells = result.map[::cell, ::cell]
+        cells = rounded_to_levels(result.map[::cell, ::cell])
         salient, edges = np.zeros_like(cells), list[int]()
         for found in result.objects:
             wider = [*edges, *found.box[self._axis :: 2]]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_saliency.backends import NumpyBackend
 from gpu_saliency.io.video import Frame
 from gpu_saliency.video.motion import SmallFrame
 
@@ -47,9 +48,9 @@ class _Change(NamedTuple):
     change_of_colors: float = 0.0  # This compares histograms, which a pan barely changes.
 
 
-def in_shots(frames: Iterable[Frame]) -> Iterator[ShotFrame]:
+def in_shots(frames: Iterable[Frame], host: NumpyBackend) -> Iterator[ShotFrame]:
     """Yield each frame with its shot, a few frames after reading it."""
-    changes = _changes(frames)
+    changes = _changes(frames, host)
     ahead = deque(itertools.islice(changes, _NEIGHBOURS + 1))
     behind: deque[_Change] = deque(maxlen=_NEIGHBOURS)
     shot, peak = 0, 0.0
@@ -79,11 +80,11 @@ def thinned(frames: Iterable[ShotFrame], rate: float | None) -> Iterator[ShotFra
             skipped.append(one.small)
 
 
-def _changes(frames: Iterable[Frame]) -> Iterator[_Change]:
+def _changes(frames: Iterable[Frame], host: NumpyBackend) -> Iterator[_Change]:
     before: SmallFrame | None = None
     ranked_before = variance_before = np.empty(0, np.float32)
     for frame in frames:
-        small = SmallFrame.of(frame.pixels)
+        small = SmallFrame.of(frame.pixels, host)
         ranked = np.sort(small.colors.reshape(3, -1))
         offsets = small.colors - ranked[:, ranked.shape[1] // 2, None, None]
         variance = np.square(offsets).sum(axis=0)

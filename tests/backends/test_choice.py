@@ -33,7 +33,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(driver, "_library", lambda: None if init is None else library)
         monkeypatch.setitem(sys.modules, "cupy", cupy)
         monkeypatch.delenv("GPU_SALIENCY_BACKEND", raising=False)
-        for name in ("_open", "_fastest"):
+        for name in ("_open", "_fastest", "_fastest_on_host"):
             monkeypatch.setattr(
                 backends, name, functools.cache(getattr(backends, name).__wrapped__)
             )

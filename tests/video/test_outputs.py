@@ -23,6 +23,7 @@ from tests.clips import (
     decode,
     lossless,
     moving_square,
+    noisy,
     square,
     write_clip,
 )
@@ -206,3 +207,19 @@ def test_the_same_frames_give_the_same_file_whatever_the_heap_held(tmp_path, enc
     finally:
         fill_new_memory_with(0)
     assert len(files) == 1
+
+
+@pytest.mark.parametrize("backend", ["numpy", "auto"])
+def test_the_command_smooths_to_the_levels_and_objects_that_python_gets(tmp_path, backend):
+    photo = np.array(Image.fromarray(data.astronaut()).resize((340, 200)))
+    path = lossless(tmp_path, noisy(np.array([np.roll(photo, 2 * at, 1) for at in range(6)]), 3))
+    arguments = "video", str(path), "-o", str(tmp_path / "out"), "--backend", backend
+    assert CliRunner().invoke(app, arguments).exit_code == 0
+    frames = list(gs.detect_video(path, backend=backend))
+    with av.open(str(tmp_path / "out/map.mkv")) as container:
+        stored = [picture.to_ndarray() for picture in container.decode(video=0)]
+    np.testing.assert_array_equal(stored, [np.rint(frame.map * 255) for frame in frames])
+    for line, frame in zip(lines(tmp_path / "out"), frames, strict=True):
+        assert line["confidence"] == frame.confidence
+        found = [(tuple(one["box"]), one["score"]) for one in line["objects"]]
+        assert found == [(one.box, one.score) for one in frame.objects] != []

@@ -11,6 +11,7 @@ from PIL import Image
 from skimage import data
 
 import gpu_saliency as gs
+from gpu_saliency.backends import get_backend
 from gpu_saliency.backends.objects import MaskRule
 from gpu_saliency.engine.execution import Findings
 from gpu_saliency.io.video import ColorTags, Frame
@@ -51,7 +52,9 @@ def results(scenes, times):
         findings = Findings(saliency, objects, confidence if objects else 0.0)
         return read, FrameResult(None, read.frame, read.shot, findings, "numpy")
 
-    for _, shot in itertools.groupby(in_shots(frames), lambda read: read.shot):
+    for _, shot in itertools.groupby(
+        in_shots(frames, get_backend("numpy")), lambda read: read.shot
+    ):
         yield from (one for _, one in _tracked(map(analysed, shot), Tracker(itertools.count())))
 
 

@@ -8,12 +8,15 @@ from PIL import Image
 from skimage import data
 
 import gpu_saliency as gs
+from gpu_saliency.backends import get_backend
 from gpu_saliency.io.video import Frame
 from gpu_saliency.methods import METHODS
 from gpu_saliency.video.motion import SmallFrame
 from gpu_saliency.video.shots import ShotFrame
 from gpu_saliency.video.smoothing import Smoother
 from tests.clips import RED, lossless, moving_square, noisy, square, write_clip
+
+HOST = get_backend("numpy")
 
 
 def detect(path, smoothing):
@@ -22,7 +25,7 @@ def detect(path, smoothing):
 
 def shot_frame(image, time):
     frame = Frame(image, image.shape[1::-1], 0, time, 0.04, None, None, None)
-    return ShotFrame(frame, SmallFrame.of(image), 0, ends_shot=False)
+    return ShotFrame(frame, SmallFrame.of(image, HOST), 0, ends_shot=False)
 
 
 def test_smoothing_calms_flicker_and_resets_at_a_cut(tmp_path):
@@ -40,7 +43,7 @@ def test_smoothing_counts_seconds_and_not_frames(tmp_path):
     path = lossless(tmp_path, noisy(np.array([coffee] * 3), 2), [0, 0.04, 10])
     raw, calm = (np.array([f.map for f in detect(path, smoothing=s)]) for s in (0, 0.3))
     assert np.abs(calm[1] - raw[1]).max() > 0.01
-    np.testing.assert_allclose(calm[2], raw[2], atol=1e-6)
+    np.testing.assert_allclose(calm[2], raw[2], atol=0.501 / 255)
 
 
 def test_smoothing_leaves_no_trail_and_boxes_what_the_map_shows(tmp_path):
@@ -60,7 +63,7 @@ def test_the_mask_of_a_still_scene_does_not_flicker_by_default(tmp_path):
 
 
 def test_a_slow_drift_leaves_no_trail():
-    smoother = Smoother(2)
+    smoother = Smoother(2, HOST)
     for left in range(200, 260):
         image = square(left, 100, 200, (1280, 400))
         saliency = (image[..., 0] == RED[0]).astype(np.float32)
@@ -74,7 +77,7 @@ def test_smoothing_keeps_a_half_transparent_pixels_score(tmp_path):
     picture[20:32, 50:74, 3] = 128
     path = write_clip(tmp_path / "a.mov", [picture] * 2, "png", pix_fmt="rgba")
     raw, calm = (detect(path, smoothing=seconds)[1] for seconds in (0, 0.3))
-    np.testing.assert_allclose(calm.map, raw.map, atol=1e-6)
+    np.testing.assert_allclose(calm.map, raw.map, atol=0.501 / 255)
     np.testing.assert_array_equal(calm.image, picture)
     assert calm.confidence == raw.confidence
 
@@ -100,7 +103,7 @@ def test_editing_a_frames_map_leaves_the_next_as_it_is(tmp_path):
 
 
 def test_a_map_that_dims_for_a_frame_keeps_its_moving_edges():
-    smoother = Smoother(0.3)
+    smoother = Smoother(0.3, HOST)
     for index, (image, level) in enumerate(zip(moving_square(3), (1, 1, 0.3), strict=True)):
         saliency = np.float32(level) * (image[..., 0] == RED[0])
         smoother.step(shot_frame(image, index / 25), saliency)

@@ -12,6 +12,7 @@ from scipy import ndimage
 from skimage import data
 
 import gpu_saliency as gs
+from gpu_saliency.backends import host_backend
 from gpu_saliency.video.flow import optical_flow
 from gpu_saliency.video.tracking import Tracker
 from tests.clips import GREY, RED, lossless
@@ -145,10 +146,12 @@ def test_frames_between_analysed_ones_follow_the_motion_and_stop_at_a_cut(tmp_pa
 
 
 @pytest.mark.parametrize("shift", [(0, 0), (1.5, -2.25), (-5, 7)])
-def test_the_flow_finds_a_known_shift(shift):
+@pytest.mark.parametrize("backend", ["numpy", "auto"])
+def test_the_flow_finds_a_known_shift(shift, backend):
     noise = np.random.default_rng(0).normal(size=(90, 160))
     texture = sum(100 * sigma * ndimage.gaussian_filter(noise, sigma) for sigma in (2, 8))
     now, other = (
         np.float32(one[None]) for one in (texture, ndimage.shift(texture, shift, mode="nearest"))
     )
-    assert np.median(optical_flow(now, other), axis=(1, 2)) == pytest.approx(shift, abs=0.2)
+    found = optical_flow(now, other, host_backend(backend))
+    assert np.median(found, axis=(1, 2)) == pytest.approx(shift, abs=0.2)

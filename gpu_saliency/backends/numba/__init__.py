@@ -19,6 +19,7 @@ from gpu_saliency.backends.numba import (
     solver,
     superpixels,
     surround,
+    video,
     windows,
 )
 from gpu_saliency.backends.numpy import NumpyBackend
@@ -59,3 +60,7 @@ class NumbaBackend(NumpyBackend):
     mean = staticmethod(rows.mean)
     stretch = staticmethod(rows.stretch)
     histogram = staticmethod(histogram.histogram)
+    average_cells = staticmethod(video.average_cells)
+    interpolate = staticmethod(video.interpolate)
+    refine_flow = staticmethod(video.refine_flow)
+    blend_maps = staticmethod(video.blend_maps)

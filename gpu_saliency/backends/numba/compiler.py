@@ -73,9 +73,9 @@ def cache_is_empty() -> bool:
     return not any(folder.glob(f"*_{_FINGERPRINT}*"))
 
 
-def _cached(function: F, nogil: bool) -> F:
+def _cached(function: F, nogil: bool, **options: object) -> F:
     function.__qualname__ += f"_{_FINGERPRINT}"  # which names the cache's files
-    dispatcher = numba.njit(nogil=nogil, **_OPTIONS)(function)
+    dispatcher = numba.njit(nogil=nogil, **_OPTIONS | options)(function)
     with contextlib.suppress(RuntimeError):  # raised where no folder is writable
         dispatcher._cache = _Cache(function)
     return cast(F, dispatcher)
@@ -84,6 +84,11 @@ def _cached(function: F, nogil: bool) -> F:
 def kernel(function: F) -> F:
     """Compile a function on its first call from Python, to run without the GIL."""
     return _cached(function, nogil=True)
+
+
+def exact_kernel(function: F) -> F:
+    """Compile a kernel whose arithmetic is never reordered, so its variants round alike."""
+    return _cached(function, nogil=True, fastmath=False)
 
 
 def brief_kernel(function: F) -> F:

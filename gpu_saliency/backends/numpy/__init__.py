@@ -21,6 +21,7 @@ from gpu_saliency.backends.numpy import (
     superpixels,
     surround,
     transfer,
+    video,
     windows,
 )
 from gpu_saliency.core.images import Images
@@ -68,3 +69,9 @@ class NumpyBackend(Backend):
     mean = staticmethod(rows.mean)
     stretch = staticmethod(rows.stretch)
     histogram = staticmethod(histogram.histogram)
+
+    # A video's frames are decoded on the host, so a GPU needs none of these.
+    average_cells = staticmethod(video.average_cells)
+    interpolate = staticmethod(video.interpolate)
+    refine_flow = staticmethod(video.refine_flow)
+    blend_maps = staticmethod(video.blend_maps)
