@@ -17,6 +17,8 @@ DEFAULT_SMOOTHING = 0.3
 _GAIN_PRIOR = 0.1
 # A cell is damped to 0 as its mean saliency falls from its present one to this share of that.
 _DAMPED_SHARE = 0.8
+# The history follows the motion and leaves no trail, so it can last this many times as long.
+_HISTORY_SPANS = 2
 _EPSILON = 1e-6
 
 
@@ -46,7 +48,7 @@ class Smoother:
             self._mean_cells, self._mean_colors = cells, small.colors
         else:
             decay = np.float32(math.exp((self._time - time) / self._seconds))
-            damping = self._history.step(small, cells, decay)
+            damping = self._history.step(small, cells, decay ** (1 / _HISTORY_SPANS))
             cells *= damping
             # Compare with the averaged colours, not the last frame's, so that slow motion adds up.
             # Dilating by one cell includes the cells that a moving edge covers only in part.
