@@ -89,7 +89,7 @@ def thumbnail(
         x0, y0, x1, y1 = box
         sample = read((size[0] * analysed[1] // (x1 - x0), size[1] * analysed[0] // (y1 - y0)))
     return crops.extract_window(
-        sample, _rescale_box(box, analysed, sample.pixels.shape[:2], size), size
+        sample, _rescale_box(box, analysed, sample.pixels.shape[:2], size), size, chosen.name
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from gpu_saliency.backends import host_backend
 from gpu_saliency.core import arrays
 from gpu_saliency.core.arrays import MAX_SIDE, UserArray
 from gpu_saliency.core.checks import checked_number
@@ -27,6 +28,7 @@ MAX_MARGIN = 10
 _MIN_ANALYSED_SIDE = 256  # Even for a tiny crop, an image is decoded at this size or more.
 # Without a margin, a large map is subsampled towards this many pixels before a window is placed.
 _SUBSAMPLED_PIXELS = 2**17
+_REDUCING_GAP = 2  # Boxes are averaged only down to this many times a crop's size.
 _MAX_STRIDE = 3  # A longer stride could skip a small subject, such as a distant bird.
 
 
@@ -89,21 +91,23 @@ def _project(saliency_map: UserArray, mask: UserArray) -> tuple[Profile, Profile
     return Profile(*by_column), Profile(saliency, subject), silhouette
 
 
-def extract_window(sample: Sample, box: Box, size: Size | None) -> UserArray:
+def extract_window(sample: Sample, box: Box, size: Size | None, backend: str) -> UserArray:
     """Copy a window, resized to `size` if given, in the input's layout, library and device."""
     # Convert to 8 bits before cropping, since the scale depends on the whole image.
-    window = window_pixels(sample.output_pixels if size is None else host_output(sample), box, size)
+    window = window_pixels(
+        sample.output_pixels if size is None else host_output(sample), box, size, backend
+    )
     window = in_input_layout(sample, window) if sample.has_channel_axis else window[..., 0]
     return arrays.like(arrays.copy(window, "C"), sample.template)
 
 
-def window_pixels(image: UserArray, box: Box, size: Size | None) -> UserArray:
+def window_pixels(image: UserArray, box: Box, size: Size | None, backend: str) -> UserArray:
     """Return a window of (H, W, C) pixels, padded where it leaves them. It may be a view."""
     left, top, right, bottom = box
     x0, y0, x1, y1 = inside = visible_part(box, image.shape)
     visible = image[y0:y1, x0:x1]
     if inside == box:
-        return visible if size is None else resized(visible, size)
+        return visible if size is None else resized(visible, size, backend)
     # Only the visible part is resized, since the whole window may be vast.
     image, visible = arrays.to_host(image), arrays.to_host(visible)
     width, height = size or (right - left, bottom - top)
@@ -111,7 +115,7 @@ def window_pixels(image: UserArray, box: Box, size: Size | None) -> UserArray:
     x, y = min(round((x0 - left) * across), width - 1), min(round((y0 - top) * down), height - 1)
     if size is not None:
         end_x, end_y = round((x1 - left) * across), round((y1 - top) * down)
-        visible = resized(visible, (max(end_x - x, 1), max(end_y - y, 1)))
+        visible = resized(visible, (max(end_x - x, 1), max(end_y - y, 1)), backend)
     canvas = _blank_canvas(image, width, height)
     canvas[y : y + visible.shape[0], x : x + visible.shape[1]] = visible
     return canvas
@@ -165,6 +169,12 @@ def size_to_read(sizes: Sequence[Size]) -> Size:
     return width, height
 
 
-def resized(pixels: NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:
-    picture = to_pillow(pixels).resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
+def resized(pixels: NDArray[np.uint8], size: Size, backend: str) -> NDArray[np.uint8]:
+    """Resize by the bicubic filter. `backend` names the one that analysed the image."""
+    (height, width, channels), bicubic = pixels.shape, Image.Resampling.BICUBIC
+    if channels == 3 and max(width / size[0], height / size[1]) < 2 * _REDUCING_GAP:
+        resampled: NDArray[np.uint8] = host_backend(backend).resample(pixels, size, bicubic)
+        return resampled
+    # Pillow also weights colours by alpha, and first averages boxes of pixels where there are many.
+    picture = to_pillow(pixels).resize(size, bicubic, reducing_gap=_REDUCING_GAP)
     return np.atleast_3d(np.asarray(picture))

@@ -186,7 +186,7 @@ def encode(
     crop = Crop.of(key)
     x0, y0, x1, y1 = box = box or crop.window(result)
     size = None if crop.size is None else crops.output_size(crop.aspect, crop.size)
-    pixels = crops.window_pixels(result.sample.output_pixels, box, size)
+    pixels = crops.window_pixels(result.sample.output_pixels, box, size, result._backend)
     if size and (dpi := metadata.dpi):  # Scale the dpi, so that the printed size stays the same.
         dpi = dpi[0] * size[0] / (x1 - x0), dpi[1] * size[1] / (y1 - y0)
         metadata = Metadata(metadata.profile, dpi)

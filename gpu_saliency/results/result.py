@@ -345,7 +345,7 @@ class Result(Generic[Kind]):
         """
         box = self.crop_box(aspect, margin=margin, pad=pad)
         output_size = None if size is None else crops.output_size(aspect, size)
-        window: Kind = crops.extract_window(self._input, box, output_size)
+        window: Kind = crops.extract_window(self._input, box, output_size, self._backend)
         return window
 
     def plot(self) -> Any:

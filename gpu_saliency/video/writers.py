@@ -191,6 +191,7 @@ class CropWriter(Writer):
         self.windows: deque[tuple[Box, ...]] = deque()
 
     def write(self, frame: Frame, result: FrameResult) -> None:
+        self._backend = result._backend
         self._planned += zip(*(reframer.add(result) for reframer in self._reframers), strict=True)
         # Windows arrive in bursts. Writing just one for each frame keeps all encoders busy.
         if self._planned:
@@ -212,7 +213,8 @@ class CropWriter(Writer):
             if pixels.shape[2] == 4:
                 pixels = np.asarray(drawing.flatten(pixels))
             video.write_pixels(
-                pixels if _size_of(pixels) == size else crops.resized(pixels, size), frame
+                pixels if _size_of(pixels) == size else crops.resized(pixels, size, self._backend),
+                frame,
             )
         self.windows.append(windows)
 

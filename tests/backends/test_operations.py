@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy import ndimage
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import floyd_warshall
@@ -243,3 +244,14 @@ def test_an_infinitely_distant_non_member_spoils_no_similar_mean(backend):
     with np.errstate(invalid="ignore"):
         means = chosen.similar_means(*(chosen.xp.asarray(np.float32([t])) for t in tables))
     assert to_host(means).ravel() == pytest.approx([2, 2, 0])
+
+
+@pytest.mark.parametrize("resampling", [Image.Resampling.BILINEAR, Image.Resampling.BICUBIC])
+@given(st.tuples(*[st.integers(1, 90)] * 4), st.integers(0, 1000))
+def test_numba_resizes_to_pillows_levels(resampling, sides, seed):
+    pytest.importorskip("numba")
+    width, height, *size = sides
+    image = np.random.default_rng(seed).integers(0, 256, (height, width + 1, 3), np.uint8)[:, 1:]
+    expected = Image.fromarray(image).resize((size[0], height), resampling).resize(size, resampling)
+    found = get_backend("numba").resample(image, tuple(size), resampling)
+    np.testing.assert_array_equal(found, expected)

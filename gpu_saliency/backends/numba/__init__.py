@@ -15,6 +15,7 @@ from gpu_saliency.backends.numba import (
     paint,
     patches,
     ratings,
+    resampling,
     rows,
     solver,
     superpixels,
@@ -60,6 +61,7 @@ class NumbaBackend(NumpyBackend):
     mean = staticmethod(rows.mean)
     stretch = staticmethod(rows.stretch)
     histogram = staticmethod(histogram.histogram)
+    resample = staticmethod(resampling.resample)
     average_cells = staticmethod(video.average_cells)
     interpolate = staticmethod(video.interpolate)
     refine_flow = staticmethod(video.refine_flow)

@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
+from PIL.Image import Resampling
 
 from gpu_saliency.backends.contract import Backend
 from gpu_saliency.backends.numpy import (
@@ -16,6 +17,7 @@ from gpu_saliency.backends.numpy import (
     patches,
     planes,
     ratings,
+    resampling,
     rows,
     solver,
     superpixels,
@@ -24,6 +26,9 @@ from gpu_saliency.backends.numpy import (
     video,
     windows,
 )
+from gpu_saliency.backends.numpy.windows import crop
+from gpu_saliency.backends.tables import Batch
+from gpu_saliency.core.arrays import Array
 from gpu_saliency.core.images import Images
 
 
@@ -36,6 +41,10 @@ class NumpyBackend(Backend):
 
     def working_on(self, images: Images) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def squares(self, batch: Batch, windows: Array, side: int) -> Array:
+        pictures = (crop(batch, index, window) for index, window in enumerate(windows))
+        return np.stack([self.resample(one, (side, side), Resampling.BILINEAR) for one in pictures])
 
     load = staticmethod(transfer.load)
     collect = staticmethod(transfer.collect)
@@ -61,7 +70,6 @@ class NumpyBackend(Backend):
     roughness = staticmethod(features.roughness)
     weigh_features = staticmethod(features.weigh_features)
     similar_means = staticmethod(features.similar_means)
-    squares = staticmethod(patches.squares)
     join_all = staticmethod(patches.join_all)
     find_components = staticmethod(objects.find_components)
     draw_masks = staticmethod(objects.draw_masks)
@@ -70,7 +78,8 @@ class NumpyBackend(Backend):
     stretch = staticmethod(rows.stretch)
     histogram = staticmethod(histogram.histogram)
 
-    # A video's frames are decoded on the host, so a GPU needs none of these.
+    # Crops are made on the host and videos are decoded there, so a GPU needs none of these.
+    resample = staticmethod(resampling.resample)
     average_cells = staticmethod(video.average_cells)
     interpolate = staticmethod(video.interpolate)
     refine_flow = staticmethod(video.refine_flow)

@@ -1,22 +1,9 @@
-"""A network's square input images, and the complete graph of its patches."""
+"""The complete graph of a network's patches."""
 
 import numpy as np
-from PIL import Image
 
-from gpu_saliency.backends.numpy.windows import crop
-from gpu_saliency.backends.tables import Affinity, Batch, Graph
+from gpu_saliency.backends.tables import Affinity, Graph
 from gpu_saliency.core.arrays import Array
-
-
-def squares(batch: Batch, windows: Array, side: int) -> Array:
-    resized = np.empty((len(batch), side, side, 3), np.uint8)
-    for index, window in enumerate(windows):
-        picture = Image.fromarray(crop(batch, index, window))
-        # Two calls fix the order of the axes, which matters because Pillow rounds between them.
-        for size in ((side, picture.height), (side, side)):
-            picture = picture.resize(size, Image.Resampling.BILINEAR)
-        resized[index] = np.asarray(picture)
-    return resized
 
 
 def join_all(weights: Array) -> Affinity:

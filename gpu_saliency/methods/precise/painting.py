@@ -18,6 +18,7 @@ _REACH = 2  # the radius of the bicubic filter, in cells
 # The guided filter's window is 5 pixels of the guide, whose grey levels are from 0 to 255.
 _GUIDE_WINDOW, _LEAST_VARIANCE = 5, 100.0
 _INVISIBLE = 1 / 512  # A value under this is 0 in an 8-bit map.
+_STRIP_PIXELS = 2**18
 
 
 class EdgeFitter:
@@ -49,11 +50,14 @@ def paint(saliency: Grid, saliency_map: Grid, limits: Window | None = None) -> P
     x0, y0, x1, y1 = _window(saliency > 0, (width, height), limits or (0, 0, width, height))
     if x0 >= x1 or y0 >= y1:
         return Patch(np.zeros((0, 0), bool))
-    values = _enlarged(saliency, (width, height), (x0, y0, x1, y1))
-    target = saliency_map[y0:y1, x0:x1]
-    np.maximum(target, values, out=target)
-    np.minimum(target, 1, out=target)  # The bicubic filter overshoots.
-    return Patch(values >= OUTLINE_LEVEL, x0, y0)
+    mask = np.empty((y1 - y0, x1 - x0), bool)
+    for top, bottom in _strips((x0, y0, x1, y1)):
+        values = _enlarged(saliency, (width, height), (x0, top, x1, bottom))
+        target = saliency_map[top:bottom, x0:x1]
+        np.maximum(target, values, out=target)
+        target.clip(0, 1, out=target)  # The bicubic filter overshoots.
+        mask[top - y0 : bottom - y0] = values >= OUTLINE_LEVEL
+    return Patch(mask, x0, y0)
 
 
 def fill(saliency_map: Grid, window: Window) -> Patch:
@@ -100,14 +104,17 @@ def divide(mask: Mask, owners: Sequence[Grid]) -> list[Patch]:
     if len(owners) < 2 or not mask.any():
         return [Patch(mask)]
     size, limits = (mask.shape[1], mask.shape[0]), bounding_box(mask)
-    highest, winners = np.full(mask.shape, -np.inf, np.float32), np.zeros(mask.shape, np.uint8)
+    winners = np.zeros(mask.shape, np.uint8)
     windows = [_window(owner > 0, size, limits) for owner in owners]
-    for index, (owner, window) in enumerate(zip(owners, windows, strict=True)):
-        x0, y0, x1, y1 = window
-        if x0 < x1 and y0 < y1:
-            values, best = _enlarged(owner, size, window), highest[y0:y1, x0:x1]
-            winners[y0:y1, x0:x1][values > best] = index
-            np.maximum(best, values, out=best)
+    for top, bottom in _strips(limits):
+        highest = np.full((bottom - top, size[0]), -np.inf, np.float32)
+        for index, (owner, (x0, y0, x1, y1)) in enumerate(zip(owners, windows, strict=True)):
+            y0, y1 = max(y0, top), min(y1, bottom)
+            if x0 < x1 and y0 < y1:
+                values = _enlarged(owner, size, (x0, y0, x1, y1))
+                best = highest[y0 - top : y1 - top, x0:x1]
+                winners[y0:y1, x0:x1][values > best] = index
+                np.maximum(best, values, out=best)
     return [
         Patch(mask[y0:y1, x0:x1] & (winners[y0:y1, x0:x1] == index), x0, y0)
         for index, (x0, y0, x1, y1) in enumerate(windows)
@@ -129,6 +136,13 @@ def _window(cells: Mask, size: tuple[int, int], limits: Window) -> Window:
     x0, y0 = np.maximum(np.floor(pixels[:2]), limits[:2]).astype(int).tolist()
     x1, y1 = np.minimum(np.ceil(pixels[2:]), limits[2:]).astype(int).tolist()
     return x0, y0, x1, y1
+
+
+def _strips(window: Window) -> list[tuple[int, int]]:
+    """Cut a window into runs of rows that fit the CPU's cache."""
+    x0, y0, x1, y1 = window
+    rows = -(-_STRIP_PIXELS // (x1 - x0))
+    return [(top, min(top + rows, y1)) for top in range(y0, y1, rows)]
 
 
 def _enlarged(grid: Grid, size: tuple[int, int], window: Window) -> Grid:
