@@ -61,10 +61,10 @@ def pretend_gpu(monkeypatch):
     gpu = SimpleNamespace(on_gpu=True, batch_pixels=5 * 32 * 48, batches=[], before=lambda _: None)
     analyze = readahead.results_of
 
-    def recorded(images, method, backend, **options):
+    def recorded(images, method, backend, maps):
         gpu.batches.append(sum(sample.error is None for sample in images))
         gpu.before(images)
-        return analyze(images, method, get_backend("numpy"), **options)
+        return analyze(images, method, get_backend("numpy"), maps)
 
     monkeypatch.setattr(readahead, "get_backend", lambda name, like: gpu)
     monkeypatch.setattr(readahead, "_PATIENCE_SECONDS", 1e9)
