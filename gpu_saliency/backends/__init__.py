@@ -37,7 +37,7 @@ def get_backend(name: str = "auto", like: UserArray | None = None) -> Backend:
 
 
 def host_backend(name: str) -> NumpyBackend:
-    """Return the backend for work on the host, beside the one of this name."""
+    """Return the fastest CPU backend, to work beside the one of this `name`. NumPy works alone."""
     return cast(
         NumpyBackend, get_backend(name) if name == "numpy" else _fastest_on_host(os.getpid())
     )

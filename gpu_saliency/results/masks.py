@@ -44,7 +44,7 @@ def mask(
 
 
 def rounded_to_levels(saliency_map: NDArray[Any]) -> NDArray[np.float32]:
-    """Return the same float32 values for a uint8 map and for a float32 one that rounds to it."""
+    """Return a map's levels over 255, which are the same whether it is uint8 or float32."""
     values: NDArray[np.float32] = np.divide(levels(saliency_map), 255, dtype=np.float32)
     return values
 

@@ -155,12 +155,16 @@ def _smoothed(
     method, smoother = analysis.method, Smoother(analysis.smoothing, analysis.host)
     backend = get_backend(analysis.backend).name
 
+    first = next(frames)
+
     def samples() -> Iterator[Sample]:
-        for read in frames:
+        for read in itertools.chain([first], frames):
             waiting.append(read)
             yield Sample(None, read.frame.pixels, read.frame.full_size)  # An array would be copied.
 
-    maps = "uint8" if analysis.levels_suffice and analysis.fps is None else "float32"
+    # Scaling a map by a frame's opacity, or moving it to the frames between, would round it twice.
+    is_rounded_once = first.frame.pixels.shape[2] == 3 and analysis.fps is None
+    maps = "uint8" if analysis.levels_suffice and is_rounded_once else "float32"
     work = ReadAhead(method, analysis.backend, ReadOptions(), maps)
     try:
         for alone in work.run(samples()):

@@ -46,8 +46,9 @@ def detect_video(
         Follow only the subject in this box of the first frame, until the first cut. It is in the
         frame's full-size pixels, whatever ``max_size`` is.
     smoothing : float
-        Reduce flicker by averaging the maps over about this many seconds, and by leaving out
-        objects that do not last. With 0, each frame has just its own map and objects.
+        Reduce flicker by averaging the maps over about this many seconds, damping what was not
+        salient over twice as many, and leaving out objects that do not last. With 0, each frame has
+        just its own map and objects.
     analysis_fps : float, optional
         Run the method on only this many frames a second. The frames between them get results too,
         which follow the picture's motion.

@@ -157,7 +157,9 @@ def at_full_size(frame: Frame, result: FrameResult) -> Result:
         frame.full_size[::-1],
     )
     if result._mask_rule.is_matte:
-        findings = Findings(flow.resized(result.map, shape), mask_rule=result._mask_rule)
+        findings = Findings(
+            flow.resized(masks.levels(result.map), shape), mask_rule=result._mask_rule
+        )
     else:
         findings = Findings(flow.resized(result.mask() * np.uint8(255), shape), instances=())
     return Result(sample, findings, result._backend)

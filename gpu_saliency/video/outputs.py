@@ -87,9 +87,7 @@ class VideoOutputs:
             self._full_size_reader = self._files.enter_context(again)
         self._writers: list[Writer] = []
         self._crops: CropWriter | None = None
-        self._threads: list[
-            ThreadPoolExecutor
-        ] = []  # One for each writer keeps its frames in order.
+        self._threads: list[_WriterThread] = []
         self._pending: deque[list[Future[None]]] = deque()  # for each frame that is under way
         # A frame's line waits until every video has that frame. It goes with the frame's full size.
         self._lines: deque[tuple[dict[str, Any], tuple[int, int]]] = deque()
@@ -122,8 +120,7 @@ class VideoOutputs:
             self._open()
         self.count += 1
         self._catch_up(_UNDER_WAY - 1)
-        pairs = zip(self._threads, self._writers, strict=True)
-        self._pending.append([thread.submit(one.write, frame, result) for thread, one in pairs])
+        self._pending.append([thread.start(frame, result) for thread in self._threads])
         line = {
             "format": VIDEO_FORMAT,
             "mark": str(self._folder.mark),
@@ -154,7 +151,7 @@ class VideoOutputs:
             else:
                 writer = saving.writer(kind, destination, has_sound=reader.has_sound)
             self._writers.append(self._files.enter_context(closing(writer)))
-            self._threads.append(self._files.enter_context(ThreadPoolExecutor(1)))
+            self._threads.append(self._files.enter_context(closing(_WriterThread(writer))))
 
     def _catch_up(self, leaving: int = 0) -> None:
         """Wait for all but the last frames, and write the lines of those that are finished."""
@@ -176,6 +173,26 @@ class VideoOutputs:
 
 def _scaled(box: Box, full_size: tuple[int, int], size: tuple[int, int]) -> list[int]:
     return [round(edge * size[at % 2] / full_size[at % 2]) for at, edge in enumerate(box)]
+
+
+class _WriterThread:
+    """Gives a writer its frames in order. After a failure it gets none, so its file has no hole."""
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer, self._thread = writer, ThreadPoolExecutor(1)
+        self._last: Future[None] | None = None
+
+    def start(self, frame: Frame, result: FrameResult) -> Future[None]:
+        self._last = self._thread.submit(self._write, frame, result, self._last)
+        return self._last
+
+    def _write(self, frame: Frame, result: FrameResult, before: Future[None] | None) -> None:
+        if before is not None:
+            before.result()
+        self._writer.write(frame, result)
+
+    def close(self) -> None:
+        self._thread.shutdown()
 
 
 class _LineFile:

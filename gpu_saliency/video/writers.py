@@ -187,6 +187,7 @@ class CropWriter(Writer):
         for video in self._videos:
             self._files.callback(video.close)
         self._frames: Iterator[Frame] = self._files.enter_context(closing(iter(frames)))
+        self._backend = "numpy"  # until a result names its own
         self._planned: deque[tuple[Box, ...]] = deque()
         self.windows: deque[tuple[Box, ...]] = deque()
 

@@ -26,7 +26,6 @@ def test_a_cell_has_the_mean_colour_of_its_sampled_rows(host, height, width, ste
     ]
     colors = host.average_cells(image, cell, step)
     np.testing.assert_allclose(np.moveaxis(colors, 0, -1), expected, atol=1, rtol=0)
-    assert image.flags.writeable
 
 
 @HOSTS

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import platform
 from contextlib import closing
 from fractions import Fraction
@@ -16,6 +17,7 @@ import gpu_saliency as gs
 from gpu_saliency.cli import app
 from gpu_saliency.io.video import ColorTags
 from gpu_saliency.video import encoders
+from gpu_saliency.video.writers import LosslessWriter
 from tests.clips import (
     GREY,
     RED,
@@ -205,17 +207,24 @@ def test_the_same_frames_give_the_same_file_whatever_the_heap_held(tmp_path, enc
                     encoder.write(encoder.frame_of(picture[:, 14:50]), index / 25, 1 / 25)
             files.add(path.read_bytes())
     finally:
-        fill_new_memory_with(0)
+        fill_new_memory_with(int(os.environ.get("MALLOC_PERTURB_", "0")))
     assert len(files) == 1
 
 
-@pytest.mark.parametrize("backend", ["numpy", "auto"])
-def test_the_command_smooths_to_the_levels_and_objects_that_python_gets(tmp_path, backend):
+@pytest.mark.parametrize(
+    ("method", "backend", "has_alpha"),
+    [("ensemble", "numpy", False), ("ensemble", "auto", False), ("fasa", "numpy", True)],
+)
+def test_the_command_gets_the_levels_and_objects_of_python(tmp_path, method, backend, has_alpha):
     photo = np.array(Image.fromarray(data.astronaut()).resize((340, 200)))
-    path = lossless(tmp_path, noisy(np.array([np.roll(photo, 2 * at, 1) for at in range(6)]), 3))
+    pictures = noisy(np.array([np.roll(photo, 2 * at, 1) for at in range(6)]), 3)
+    if has_alpha:
+        ramp = np.broadcast_to(np.linspace(60, 255, 340).astype(np.uint8), (200, 340))
+        pictures = [np.dstack([picture, ramp]) for picture in pictures]
+    path = write_clip(tmp_path / "a.mov", pictures, "png", pix_fmt="rgba" if has_alpha else "rgb24")
     arguments = "video", str(path), "-o", str(tmp_path / "out"), "--backend", backend
-    assert CliRunner().invoke(app, arguments).exit_code == 0
-    frames = list(gs.detect_video(path, backend=backend))
+    assert CliRunner().invoke(app, [*arguments, "--method", method]).exit_code == 0
+    frames = list(gs.detect_video(path, method, backend=backend))
     with av.open(str(tmp_path / "out/map.mkv")) as container:
         stored = [picture.to_ndarray() for picture in container.decode(video=0)]
     np.testing.assert_array_equal(stored, [np.rint(frame.map * 255) for frame in frames])
@@ -223,3 +232,17 @@ def test_the_command_smooths_to_the_levels_and_objects_that_python_gets(tmp_path
         assert line["confidence"] == frame.confidence
         found = [(tuple(one["box"]), one["score"]) for one in line["objects"]]
         assert found == [(one.box, one.score) for one in frame.objects] != []
+
+
+def test_a_writer_that_fails_gets_no_later_frame(tmp_path, monkeypatch):
+    write, tried = LosslessWriter.write, []
+
+    def fail_once(writer, frame, result):
+        tried.append(frame.index)
+        if frame.index == 5:
+            raise MemoryError
+        write(writer, frame, result)
+
+    monkeypatch.setattr(LosslessWriter, "write", fail_once)
+    assert cli(lossless(tmp_path, moving_square(12)), tmp_path / "out").exit_code == 1
+    assert tried == [0, 1, 2, 3, 4, 5]

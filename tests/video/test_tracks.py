@@ -146,7 +146,7 @@ def test_frames_between_analysed_ones_follow_the_motion_and_stop_at_a_cut(tmp_pa
 
 
 @pytest.mark.parametrize("shift", [(0, 0), (1.5, -2.25), (-5, 7)])
-@pytest.mark.parametrize("backend", ["numpy", "auto"])
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
 def test_the_flow_finds_a_known_shift(shift, backend):
     noise = np.random.default_rng(0).normal(size=(90, 160))
     texture = sum(100 * sigma * ndimage.gaussian_filter(noise, sigma) for sigma in (2, 8))

@@ -100,7 +100,7 @@ def _iterate(
     starts: Array,
     units: int,
     tables: Any,
-    labels: Array,
+    payloads: Array,
     sums: Array,
     centers: Array,
     areas: Array,
@@ -110,7 +110,7 @@ def _iterate(
     for turn in range(iterations + 1):
         _place_centers(sums, centers, areas)
         if turn < iterations:
-            tabulate(centers, areas, labels, units, table)
+            tabulate(centers, areas, payloads, units, table)
             _choose(points, starts, units, table, near)
             _move(points, starts, table.shape[1] - 2, units, sums)
 

@@ -87,7 +87,7 @@ def kernel(function: F) -> F:
 
 
 def exact_kernel(function: F) -> F:
-    """Compile a kernel whose arithmetic is never reordered, so its variants round alike."""
+    """Compile a kernel that rounds alike for all argument types. `inlined` helpers may not."""
     return _cached(function, nogil=True, fastmath=False)
 
 
@@ -117,8 +117,11 @@ def floats(table: Array) -> Array:
 
 
 def rows_of(batch: Batch, index: int) -> Array:
-    """Return an image as (H, 3 W) bytes: read-only, as a caller's own pixels may be."""
-    first, width, height = batch.host_layout[index].tolist()
-    rows = batch.pixels[3 * first : 3 * (first + width * height)].reshape(height, 3 * width)
+    return as_rows(batch.image(index))
+
+
+def as_rows(image: Array) -> Array:
+    """Return RGB pixels as (H, 3 W) bytes: read-only, as a caller's own pixels may be."""
+    rows = np.ascontiguousarray(image).reshape(len(image), -1)
     rows.setflags(write=False)
     return rows

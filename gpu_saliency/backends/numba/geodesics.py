@@ -80,8 +80,9 @@ def _find_paths(edges: Any, shortening: float, reach: float, paths: Array, later
 def _list_later(paths: Array, node: int, reach: float, later: Array) -> int:
     count, limit = 0, spread(reach, np.float32, _LANES)
     for first in range(node // _LANES * _LANES, paths.shape[1], _LANES):
-        within = any_less(limit, load(paths, (node, first), _LANES)) ^ (1 << _LANES) - 1
-        within &= -1 << greater(node + 1 - first, 0)
+        # These have a bit for each lane.
+        beyond = any_less(limit, load(paths, (node, first), _LANES))
+        within = ~beyond & ((1 << _LANES) - 1) & (-1 << greater(node + 1 - first, 0))
         while within:
             later[np.uintp(count)] = first + lowest_bit(within)
             count, within = count + 1, within & (within - 1)

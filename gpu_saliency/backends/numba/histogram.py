@@ -20,7 +20,7 @@ from gpu_saliency.backends.tables import Batch, Histogram
 from gpu_saliency.core.arrays import Array
 
 _RUN = 2048  # pixels converted at a time
-_MOST = 2**15 - 1  # The opponent values a and b are smaller, so their range is found in 16 bits.
+_MOST = 2**15 - 1  # The opponent values a and b are within this, so 16 bits find their range.
 
 # Within a tile, a pixel's five moments fit two words, which one instruction adds to its bin:
 # x^2 and y^2 in 32 bits each, and x, y and 1 in 23, 23 and 17.
@@ -99,12 +99,12 @@ def _add_row(line: Array, down: Any, packed: Array) -> None:
                 load(_ACROSS, (x, 0), 2) + down,
             )
     for last in range(whole, len(line)):
-        _add(packed, line[last], last, load(_ACROSS, (last, 0), 2) + down)
+        _add(packed, line[last], last - whole, load(_ACROSS, (last, 0), 2) + down)
 
 
 @inlined
-def _add(packed: Array, color: Any, turn: int, moments: Any) -> None:
-    place = color, 2 * (turn % _COPIES)
+def _add(packed: Array, color: Any, copy: int, moments: Any) -> None:
+    place = color, 2 * copy
     store(packed, place, load(packed, place, 2) + moments)
 
 

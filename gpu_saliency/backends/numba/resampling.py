@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL.Image import Resampling
 
-from gpu_saliency.backends.numba.compiler import inlined, kernel
+from gpu_saliency.backends.numba.compiler import as_rows, inlined, kernel
 from gpu_saliency.backends.numba.lanes import greater, lesser, load, spread, store
 from gpu_saliency.core.arrays import Array
 
@@ -17,15 +17,13 @@ _ROWS = 4  # These share each weight's load, and their sums do not wait for each
 
 def resample(image: Array, size: tuple[int, int], resampling: Resampling) -> Array:
     height, width, _ = image.shape
-    rgb = np.ascontiguousarray(image).reshape(height, 3 * width)
-    rgb.setflags(write=False)
     # A pixel is loaded and stored as four lanes, so these rows have a spare element.
     lines, narrow = (
         np.zeros((_ROWS, 3 * width + 1), np.int32),
         np.empty((height, 3 * size[0] + 1), np.uint8),
     )
     resized = np.empty((size[1], 3 * size[0]), np.uint8)
-    _across(rgb, *_taps(width, size[0], resampling), lines, narrow)
+    _across(as_rows(image), *_taps(width, size[0], resampling), lines, narrow)
     _down(narrow, *_taps(height, size[1], resampling), np.empty(3 * size[0], np.int32), resized)
     return resized.reshape(size[1], size[0], 3)
 

@@ -46,7 +46,7 @@ def surroundedness(working: WorkingImages) -> Array:
             _median(padded.view(np.uint8), 4 * width, medians.view(np.uint8))
             _seed_from_border(medians, layout, ceiling, reached)
             _reconstruct(ceiling.view(np.uint8), reached.view(np.uint8), layout, last_change)
-            _enclosed(ceiling, reached, layout, medians[0], surrounded[index])
+            _enclosed(ceiling, reached, layout, np.empty(width, np.uint32), surrounded[index])
     return surrounded
 
 
@@ -139,6 +139,7 @@ def _reconstruct(ceiling: Array, reached: Array, layout: Any, last_change: Array
 
 @brief_kernel
 def _enclosed(ceiling: Array, reached: Array, layout: Any, row: Array, surrounded: Array) -> None:
+    """`row` is room for one row's results, with a channel in each byte."""
     width, height, pitch = layout
     for y in range(height):
         for x in range(width):

@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from gpu_saliency.backends.numba.compiler import brief_kernel, exact_kernel, floats, inlined, kernel
+from gpu_saliency.backends.numba.compiler import (
+    as_rows,
+    brief_kernel,
+    exact_kernel,
+    floats,
+    inlined,
+    kernel,
+)
 from gpu_saliency.backends.numba.lanes import greater, keep_scalar, lesser, load, spread, store
 from gpu_saliency.backends.numba.objects import level_at
 from gpu_saliency.backends.numpy.video import FADED, FLOW_DAMPING, FLOW_LEAST_DAMPING, FLOW_WINDOW
@@ -17,13 +24,10 @@ _YY, _XY, _XX, _YT, _XT = range(5)  # products of the gradients down and across,
 
 def average_cells(image: Array, cell: int, step: int) -> Array:
     height, width, _ = image.shape
-    rgb = np.ascontiguousarray(image).reshape(height, 3 * width)
-    rgb.setflags(write=False)
     colors = np.empty((3, -(-height // cell), -(-width // cell)), np.float32)
     # A pixel is loaded as four lanes, so the sums of the columns have a spare element.
-    _average_cells(
-        rgb, cell, step, np.zeros(3 * width + 1, np.uint32), np.empty(4, np.int32), colors
-    )
+    columns = np.zeros(3 * width + 1, np.uint32)
+    _average_cells(as_rows(image), cell, step, columns, np.empty(4, np.int32), colors)
     return colors
 
 
@@ -182,7 +186,7 @@ def _solve_flow(means: Array, flow: Array, refined: Array) -> None:
 
 
 def blend_maps(new: Array, mean: Array, weights: Array, cell: int) -> None:
-    lines = np.empty((5, weights.shape[2] * cell + _LANES), np.float32)
+    lines = np.empty((4, weights.shape[2] * cell + _LANES), np.float32)
     middles = (np.arange(cell + _LANES, dtype=np.float32) + 0.5) / cell - 0.5
     _blend_maps(new, mean, floats(weights), cell, middles, lines)
 
@@ -193,24 +197,18 @@ def _blend_maps(
 ) -> None:
     """`middles` has each pixel's offset from its cell's middle, in cells."""
     (height, width), (factors, of_new, of_mean) = new.shape, (weights[0], weights[1], weights[2])
-    scale = np.float32(255 if new.itemsize == 1 else 1)
+    above, own, below, kept = lines[0], lines[1], lines[2], lines[3]
+    last, scale = len(factors) - 1, np.float32(255)
     for row in range(len(factors)):
-        for near in range(3):
-            neighbor = lesser(greater(row + near - 1, 0), len(factors) - 1)
-            _widen(factors[neighbor], of_new[row], cell, middles, lines[near])
+        _widen(factors[greater(row - 1, 0)], of_new[row], cell, middles, above)
+        _widen(factors[row], of_new[row], cell, middles, own)
+        _widen(factors[lesser(row + 1, last)], of_new[row], cell, middles, below)
         for column in range(factors.shape[1]):
             for x in range(0, cell, _LANES):
-                store(
-                    lines, (3, column * cell + x), spread(of_mean[row, column], np.float32, _LANES)
-                )
+                store(kept, column * cell + x, spread(of_mean[row, column], np.float32, _LANES))
         for y in range(row * cell, lesser(row * cell + cell, height)):
             offset = middles[y - row * cell]
-            own, nearest, kept, share = (
-                lines[1],
-                lines[0 if offset < 0 else 2],
-                lines[3],
-                abs(offset),
-            )
+            nearest, share = above if offset < 0 else below, abs(offset)
             values, means = new[y], mean[y]
             for x in range(width):
                 weight = own[x] + share * (nearest[x] - own[x])
@@ -220,7 +218,7 @@ def _blend_maps(
                 values[x] = np.int32(np.rint(value * scale)) if new.itemsize == 1 else value
 
 
-@inlined
+@exact_kernel
 def _widen(factors: Array, weights: Array, cell: int, middles: Array, line: Array) -> None:
     """Interpolate a row of cells' factors at each pixel, times its cell's weight for one level."""
     last, zero = len(factors) - 1, spread(0, np.float32, _LANES)
