@@ -8,6 +8,8 @@ import pytest
 av = pytest.importorskip("av")
 
 RED, GREY = (200, 40, 30), (130, 140, 150)
+# Without this, x264's output depends on what the heap held.
+REPEATABLE = {"x264-params": "cpu-independent=1"}
 
 
 def square(left, top, side=24, size=(96, 64)):
@@ -36,6 +38,8 @@ def write_clip(
         stream = output.add_stream(codec, 25, width=frames[0].width, height=frames[0].height)
         for name, value in {"time_base": tick, "thread_count": 1, **settings}.items():
             setattr(stream.codec_context, name, value)
+        if codec == "libx264":
+            stream.codec_context.options = REPEATABLE | stream.codec_context.options
         if turn:
             stream.set_display_rotation(90 * turn[0], hflip=turn[1])
         for index, frame in enumerate(frames):

@@ -94,9 +94,8 @@ def _project(saliency_map: UserArray, mask: UserArray) -> tuple[Profile, Profile
 def extract_window(sample: Sample, box: Box, size: Size | None, backend: str) -> UserArray:
     """Copy a window, resized to `size` if given, in the input's layout, library and device."""
     # Convert to 8 bits before cropping, since the scale depends on the whole image.
-    window = window_pixels(
-        sample.output_pixels if size is None else host_output(sample), box, size, backend
-    )
+    image = sample.output_pixels if size is None else host_output(sample)
+    window = window_pixels(image, box, size, backend)
     window = in_input_layout(sample, window) if sample.has_channel_axis else window[..., 0]
     return arrays.like(arrays.copy(window, "C"), sample.template)
 

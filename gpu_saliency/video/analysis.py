@@ -154,7 +154,6 @@ def _smoothed(
     waiting: deque[ShotFrame] = deque()
     method, smoother = analysis.method, Smoother(analysis.smoothing, analysis.host)
     backend = get_backend(analysis.backend).name
-
     first = next(frames)
 
     def samples() -> Iterator[Sample]:

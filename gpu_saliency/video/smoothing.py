@@ -41,10 +41,8 @@ class Smoother:
         small, time = read.small, read.frame.time
         cells = rounded_to_levels(small.sample(saliency))
         if self._time is None:
-            self._history, self._mean = (
-                _History(small, cells, self._host),
-                rounded_to_levels(saliency),
-            )
+            self._history = _History(small, cells, self._host)
+            self._mean = rounded_to_levels(saliency)
             self._mean_cells, self._mean_colors = cells, small.colors
         else:
             decay = np.float32(math.exp((self._time - time) / self._seconds))

@@ -5,14 +5,14 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from tests.clips import av, decode, moving_square, square
+from tests.clips import REPEATABLE, av, decode, moving_square, square
 from tests.video.support import PORTRAIT, cli
 
 
 def write_clip_with_a_beep(path, codec, rate, picture_start, sound_start, layout="mono"):
     """One second of picture and sound, with a beep half a second after the first frame."""
     with av.open(str(path), "w") as output:
-        video = output.add_stream("libx264", 25, width=96, height=64)
+        video = output.add_stream("libx264", 25, REPEATABLE, width=96, height=64)
         audio = output.add_stream(codec, rate, layout=layout)
         clock = sound_start + np.arange(rate) / rate
         wave = np.sin(5000 * clock) * (np.abs(clock - picture_start - 0.55) < 0.05) / 2

@@ -132,11 +132,8 @@ def _choose(points: Array, starts: Array, units: int, table: Array, near: Array)
             list_candidates(table, row, column, units, near)
             cell = row * columns + column
             for first in range(starts[cell], starts[cell + 1], LANES):
-                lightness, a, b = (
-                    _row(points, 0, first),
-                    _row(points, 1, first),
-                    _row(points, 2, first),
-                )
+                lightness = _row(points, 0, first)
+                a, b = _row(points, 1, first), _row(points, 2, first)
                 x, y = _row(points, _X, first), _row(points, _Y, first)
                 store(points, (_CHOICE, first), nearest(near, lightness, a, b, x, y))
 

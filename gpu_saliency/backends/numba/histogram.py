@@ -54,10 +54,8 @@ def _find_bins(rgb: Array, bins: int, curves: Array, ranges: Array, found: Array
         apply_curves(part, 0, len(part) // 3, converted, 0)
         for pixel in range(len(part) // 3):
             lightness = converted[1, pixel]
-            a, b = (
-                np.int16(converted[0, pixel] - lightness),
-                np.int16(lightness - converted[2, pixel]),
-            )
+            a = np.int16(converted[0, pixel] - lightness)
+            b = np.int16(lightness - converted[2, pixel])
             low_l, high_l = lesser(low_l, lightness), greater(high_l, lightness)
             low_a, high_a = lesser(low_a, a), greater(high_a, a)
             low_b, high_b = lesser(low_b, b), greater(high_b, b)
@@ -92,12 +90,8 @@ def _add_row(line: Array, down: Any, packed: Array) -> None:
         words = as_word(load(line, first, 4)), as_word(load(line, first + 4, 4))
         for copy in range(_COPIES):
             x = np.uintp(first + copy)
-            _add(
-                packed,
-                np.uint16(words[copy // 4] >> 16 * (copy % 4)),
-                copy,
-                load(_ACROSS, (x, 0), 2) + down,
-            )
+            color = np.uint16(words[copy // 4] >> 16 * (copy % 4))
+            _add(packed, color, copy, load(_ACROSS, (x, 0), 2) + down)
     for last in range(whole, len(line)):
         _add(packed, line[last], last - whole, load(_ACROSS, (last, 0), 2) + down)
 

@@ -1,4 +1,4 @@
-"""Resizing RGB pixels, to the same levels as Pillow, whose own loops take one channel at a time."""
+"""Resizing RGB pixels to the same levels as Pillow, several times faster."""
 
 import functools
 from typing import Any
@@ -18,10 +18,8 @@ _ROWS = 4  # These share each weight's load, and their sums do not wait for each
 def resample(image: Array, size: tuple[int, int], resampling: Resampling) -> Array:
     height, width, _ = image.shape
     # A pixel is loaded and stored as four lanes, so these rows have a spare element.
-    lines, narrow = (
-        np.zeros((_ROWS, 3 * width + 1), np.int32),
-        np.empty((height, 3 * size[0] + 1), np.uint8),
-    )
+    lines = np.zeros((_ROWS, 3 * width + 1), np.int32)
+    narrow = np.empty((height, 3 * size[0] + 1), np.uint8)
     resized = np.empty((size[1], 3 * size[0]), np.uint8)
     _across(as_rows(image), *_taps(width, size[0], resampling), lines, narrow)
     _down(narrow, *_taps(height, size[1], resampling), np.empty(3 * size[0], np.int32), resized)
@@ -39,13 +37,12 @@ def _taps(pixels: int, outputs: int, resampling: Resampling) -> tuple[Array, Arr
     )
     places = firsts[:, None] + np.arange((ends - firsts).max())
     x = np.abs((places - middles[:, None] + 0.5) * (1 / stretch))
-    # The cubic is that of Keys (1981), with a = -0.5.
+    # This is the cubic convolution kernel with a = -0.5.
     cubic = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, -0.5 * (((x - 5) * x + 8) * x - 4))
     weights = (1 - x if radius == 1 else cubic) * (x < radius) * (places < ends[:, None])
     weights *= 2**_WEIGHT_BITS / weights.sum(axis=1, keepdims=True)
-    return np.column_stack([firsts, ends - firsts]), (weights + np.copysign(0.5, weights)).astype(
-        np.int32
-    )
+    rounded = (weights + np.copysign(0.5, weights)).astype(np.int32)
+    return np.column_stack([firsts, ends - firsts]), rounded
 
 
 @kernel

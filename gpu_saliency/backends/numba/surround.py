@@ -37,7 +37,7 @@ def surroundedness(working: WorkingImages) -> Array:
         if min(width, height) > 2:
             padded = np.zeros((height + 2, width + 2 + _STRIDE // 4), np.uint32)
             medians = np.empty((height, width + _STRIDE // 4), np.uint32)
-            # Pixel (x, y) is at (x + y) * pitch + y.
+            # Pixel (x, y) is at (x + y) * pitch + y. An odd pitch spreads a row over the cache.
             pitch = (min(width, height) + _AT_ONCE) | 1
             room = (width + height) * pitch + height + _AT_ONCE
             ceiling, reached = np.zeros((2, room), np.int64)
