@@ -13,10 +13,12 @@ from tests.simulator import nvrtc
 
 OPTIONS = ("--std=c++17",)
 VARIANTS = nvrtc.package_variants()
+IN_CI = os.environ.get("CI") == "true"
+OLDEST_AND_NEWEST = min(nvrtc.ARCHITECTURES), max(nvrtc.ARCHITECTURES)
 
 
 def skip_outside_ci(reason):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    (pytest.fail if IN_CI else pytest.skip)(reason)
 
 
 def require(architecture):
@@ -32,7 +34,7 @@ def test_there_are_kernels_to_compile():
     assert VARIANTS
 
 
-@pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES)
+@pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES if IN_CI else OLDEST_AND_NEWEST)
 @pytest.mark.parametrize(("stem", "spill"), VARIANTS)
 def test_kernels_compile_cleanly(stem, spill, architecture):
     require(architecture)
@@ -41,7 +43,7 @@ def test_kernels_compile_cleanly(stem, spill, architecture):
     assert report.kernels
 
 
-@pytest.mark.parametrize("architecture", [75, 120])
+@pytest.mark.parametrize("architecture", OLDEST_AND_NEWEST)
 def test_the_methods_fused_steps_compile_cleanly(simulate, architecture):
     require(architecture)
     simulate(checked=False)
