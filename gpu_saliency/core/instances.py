@@ -88,9 +88,8 @@ def _component(patch: Patch, saliency_map: NDArray[Any]) -> Component:
     mask, left, top, _ = patch
     (height, width), area = mask.shape, int(np.count_nonzero(mask))
     values = saliency_map[patch.window]
-    mass = float(values.sum(dtype=np.float64, where=mask)) / (
-        255 if values.dtype == np.uint8 else 1
-    )
+    total = float(values.sum(dtype=np.float64, where=mask))
+    mass = total / 255 if values.dtype == np.uint8 else total
     center, spread = [], []
     for axis, start in enumerate((left, top)):
         shares = mask.sum(axis, dtype=np.int32) / area

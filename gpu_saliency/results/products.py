@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu_saliency.backends.numpy.color import strips
 from gpu_saliency.core.samples import Metadata
 from gpu_saliency.io import storage
 from gpu_saliency.io.digests import checksum
@@ -24,8 +25,6 @@ from gpu_saliency.results.backgrounds import Background
 from gpu_saliency.results.drawing import Pixels
 from gpu_saliency.results.masks import levels
 from gpu_saliency.results.result import Result
-
-_STRIP_PIXELS = 2**16
 
 
 class Cutout(NamedTuple):
@@ -64,9 +63,9 @@ def _levels_in_strips(saliency_map: NDArray[Any]) -> Pixels:
     """Strips of rows fit the processor's cache, which halves the time for a large map."""
     if saliency_map.dtype == np.uint8:
         return saliency_map
-    grey, rows = np.empty(saliency_map.shape, np.uint8), _STRIP_PIXELS // saliency_map.shape[1] + 1
-    for top in range(0, len(grey), rows):
-        grey[top : top + rows] = levels(saliency_map[top : top + rows])
+    grey = np.empty(saliency_map.shape, np.uint8)
+    for rows in strips(*saliency_map.shape):
+        grey[rows] = levels(saliency_map[rows])
     return grey
 
 

@@ -145,7 +145,9 @@ def reframe(
         ) as staging:
             destination = Destination(Path(staging), Path(path), reader.rate, folder.tags_of(mark))
             with (
-                closing(CropWriter(destination, {target.name: shape}, again)) as writer,
+                closing(
+                    CropWriter(destination, {target.name: shape}, again, analysis.host.name)
+                ) as writer,
                 closing(analyse(reader, analysis)) as analysed,
             ):
                 for frame, result in analysed:

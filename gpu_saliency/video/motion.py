@@ -34,8 +34,11 @@ class SmallFrame(NamedTuple):
         least = math.ceil(max(image.shape[:2]) / _LONGER_SIDE)
         step = max(1, least // _ROWS_IN_A_CELL)  # Skipping rows saves most of the time.
         cell = math.ceil(least / step) * step
-        opaque = image if image.shape[2] == 3 else np.asarray(flatten(image))
-        colors = host.average_cells(opaque, cell, step)
+        if image.shape[2] == 3:
+            colors = host.average_cells(image, (cell, cell), step)
+        else:
+            rows = np.asarray(flatten(np.ascontiguousarray(image[::step])))
+            colors = host.average_cells(rows, (cell, cell // step), 1)
         return cls(colors, cell, image.shape[:2], float(colors.std(axis=(1, 2)).max()))
 
     def sample(self, plane: NDArray[Any]) -> NDArray[Any]:

@@ -117,7 +117,7 @@ class VideoOutputs:
         """Start encoding a frame, which goes on while the caller fetches the next one."""
         self._failed = True  # It stays set if anything below raises.
         if not self.count:
-            self._open()
+            self._open(result._backend)
         self.count += 1
         self._catch_up(_UNDER_WAY - 1)
         self._pending.append([thread.start(frame, result) for thread in self._threads])
@@ -136,7 +136,7 @@ class VideoOutputs:
         self._lines.append((line, frame.full_size))
         self._failed = False
 
-    def _open(self) -> None:
+    def _open(self, backend: str) -> None:
         folder, reader, saving = self._folder.start(), self._reader, self._saving
         self._log = self._files.enter_context(closing(_LineFile(folder / FRAMES)))
         destination = Destination(
@@ -145,7 +145,7 @@ class VideoOutputs:
         for kind in saving.kinds:
             if kind == "crop":
                 self._crops = CropWriter(
-                    destination, saving.crops_by_name(), self._full_size_reader
+                    destination, saving.crops_by_name(), self._full_size_reader, backend
                 )
                 writer: Writer = self._crops
             else:

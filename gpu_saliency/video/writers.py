@@ -170,7 +170,11 @@ class CropWriter(Writer):
     """
 
     def __init__(
-        self, destination: Destination, shapes: Mapping[str, Crop], frames: VideoReader
+        self,
+        destination: Destination,
+        shapes: Mapping[str, Crop],
+        frames: VideoReader,
+        backend: str,
     ) -> None:
         from gpu_saliency.video.reframing import Reframer  # SciPy's solver is slow to import.
 
@@ -187,12 +191,11 @@ class CropWriter(Writer):
         for video in self._videos:
             self._files.callback(video.close)
         self._frames: Iterator[Frame] = self._files.enter_context(closing(iter(frames)))
-        self._backend = "numpy"  # until a result names its own
+        self._backend = backend
         self._planned: deque[tuple[Box, ...]] = deque()
         self.windows: deque[tuple[Box, ...]] = deque()
 
     def write(self, frame: Frame, result: FrameResult) -> None:
-        self._backend = result._backend
         self._planned += zip(*(reframer.add(result) for reframer in self._reframers), strict=True)
         # Windows arrive in bursts. Writing just one for each frame keeps all encoders busy.
         if self._planned:

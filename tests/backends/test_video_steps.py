@@ -24,7 +24,8 @@ def test_a_cell_has_the_mean_colour_of_its_sampled_rows(host, height, width, ste
         [image[y : y + cell : step, x : x + cell].mean(axis=(0, 1)) for x in range(0, width, cell)]
         for y in range(0, height, cell)
     ]
-    colors = host.average_cells(image, cell, step)
+    colors = host.average_cells(image, (cell, cell), step)
+    np.testing.assert_array_equal(host.average_cells(image[::step], (cell, rows), 1), colors)
     np.testing.assert_allclose(np.moveaxis(colors, 0, -1), expected, atol=1, rtol=0)
 
 

@@ -43,7 +43,7 @@ def test_smoothing_counts_seconds_and_not_frames(tmp_path):
     path = lossless(tmp_path, noisy(np.array([coffee] * 3), 2), [0, 0.04, 10])
     raw, calm = (np.array([f.map for f in detect(path, smoothing=s)]) for s in (0, 0.3))
     assert np.abs(calm[1] - raw[1]).max() > 0.01
-    np.testing.assert_allclose(calm[2], raw[2], atol=0.501 / 255)
+    np.testing.assert_allclose(calm[2], np.rint(raw[2] * 255) / 255, atol=1e-6)
 
 
 def test_smoothing_leaves_no_trail_and_boxes_what_the_map_shows(tmp_path):
@@ -77,7 +77,7 @@ def test_smoothing_keeps_a_half_transparent_pixels_score(tmp_path):
     picture[20:32, 50:74, 3] = 128
     path = write_clip(tmp_path / "a.mov", [picture] * 2, "png", pix_fmt="rgba")
     raw, calm = (detect(path, smoothing=seconds)[1] for seconds in (0, 0.3))
-    np.testing.assert_allclose(calm.map, raw.map, atol=0.501 / 255)
+    np.testing.assert_allclose(calm.map, np.rint(raw.map * 255) / 255, atol=1e-6)
     np.testing.assert_array_equal(calm.image, picture)
     assert calm.confidence == raw.confidence
 

@@ -1,4 +1,4 @@
-// What a network is shown, and the graph of all pairs of patches: numpy/patches.py.
+// What a network is shown, and the graph of all pairs of patches: numpy/resampling.py, patches.py.
 #include "common.cuh"
 
 #define THREADS 256

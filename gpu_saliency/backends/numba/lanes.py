@@ -16,6 +16,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from gpu_saliency.backends.numba.compiler import inlined
+
 _WORD = ir.IntType(32)
 
 
@@ -165,6 +167,13 @@ def _extreme(greatest: bool) -> Any:
 
 # The min and max of lanes or scalars, in the first one's type. If either is NaN, the first wins.
 lesser, greater = _extreme(greatest=False), _extreme(greatest=True)
+
+
+@inlined
+def four_from(first: int, count: int) -> tuple[int, int, int, int]:
+    """Return four consecutive indices. Past the end of `count` things, the last index repeats."""
+    last = count - 1
+    return first, lesser(first + 1, last), lesser(first + 2, last), lesser(first + 3, last)
 
 
 @intrinsic

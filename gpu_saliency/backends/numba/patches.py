@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpu_saliency.backends.numba.compiler import floats, inlined, kernel
-from gpu_saliency.backends.numba.lanes import lesser
+from gpu_saliency.backends.numba.lanes import four_from
 from gpu_saliency.core.arrays import Array
 
 Four = tuple[np.float32, np.float32, np.float32, np.float32]
@@ -22,7 +22,7 @@ def inner_products(one: Array, other: Array) -> Array:
 def _inner_products(one: Array, other: Array, is_symmetric: bool, products: Array) -> None:
     for top in range(0, len(one), _TILE):
         for left in range(top if is_symmetric else 0, len(other), _TILE):
-            rows, columns = _four(top, len(one)), _four(left, len(other))
+            rows, columns = four_from(top, len(one)), four_from(left, len(other))
             a = b = c = d = np.float32(0), np.float32(0), np.float32(0), np.float32(0)
             for at in range(one.shape[1]):
                 theirs = (
@@ -39,13 +39,6 @@ def _inner_products(one: Array, other: Array, is_symmetric: bool, products: Arra
                     products[rows[y], columns[x]] = tile[y][x]
                     if is_symmetric:
                         products[columns[x], rows[y]] = tile[y][x]
-
-
-@inlined
-def _four(first: int, count: int) -> tuple[int, int, int, int]:
-    """Return four consecutive row indices. Past the table's end, the last index repeats."""
-    last = count - 1
-    return first, lesser(first + 1, last), lesser(first + 2, last), lesser(first + 3, last)
 
 
 @inlined

@@ -18,7 +18,7 @@ from gpu_saliency.backends.constants import (
 )
 from gpu_saliency.backends.numba.compiler import aligned, brief_kernel, inlined, kernel
 from gpu_saliency.backends.numba.exponential import decay
-from gpu_saliency.backends.numba.lanes import greater, lesser, load, spread, store
+from gpu_saliency.backends.numba.lanes import four_from, greater, lesser, load, spread, store
 from gpu_saliency.backends.tables import Batch, ColorModel, ColorRatings, Histogram
 from gpu_saliency.core.arrays import Array
 
@@ -196,9 +196,8 @@ def _blur(grid: Array, weights: Array, blurred: Array) -> None:
 @inlined
 def _blur_line(source: Array, first: int, stride: int, weights: Array, target: Array) -> None:
     """Four sums at a time share each load. Those past the line's end repeat its last one."""
-    last = len(weights) - 1
-    for i in range(0, len(weights), 4):
-        j, k, m = lesser(i + 1, last), lesser(i + 2, last), lesser(i + 3, last)
+    for step in range(0, len(weights), 4):
+        i, j, k, m = four_from(step, len(weights))
         a = b = c = d = spread(0, np.float64, _LANES)
         for other in range(len(weights)):
             lanes, row = load(source, (first + other * stride, 0), _LANES), weights[other]

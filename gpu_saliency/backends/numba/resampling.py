@@ -7,7 +7,7 @@ import numpy as np
 from PIL.Image import Resampling
 
 from gpu_saliency.backends.numba.compiler import as_rows, inlined, kernel
-from gpu_saliency.backends.numba.lanes import greater, lesser, load, spread, store
+from gpu_saliency.backends.numba.lanes import four_from, greater, lesser, load, spread, store
 from gpu_saliency.core.arrays import Array
 
 _WEIGHT_BITS = 22
@@ -47,10 +47,8 @@ def _taps(pixels: int, outputs: int, resampling: Resampling) -> tuple[Array, Arr
 
 @kernel
 def _across(rgb: Array, spans: Array, weights: Array, lines: Array, narrow: Array) -> None:
-    last = len(rgb) - 1
     for top in range(0, len(rgb), _ROWS):
-        # Past the image's end, its last row repeats.
-        rows = top, lesser(top + 1, last), lesser(top + 2, last), lesser(top + 3, last)
+        rows = four_from(top, len(rgb))
         for row in range(_ROWS):
             pixels, line = rgb[rows[row]], lines[row]
             for at in range(len(pixels)):

@@ -22,9 +22,9 @@ _REACH = FLOW_WINDOW // 2
 _YY, _XY, _XX, _YT, _XT = range(5)  # products of the gradients down and across, and the change
 
 
-def average_cells(image: Array, cell: int, step: int) -> Array:
+def average_cells(image: Array, cell: tuple[int, int], step: int) -> Array:
     height, width, _ = image.shape
-    colors = np.empty((3, -(-height // cell), -(-width // cell)), np.float32)
+    colors = np.empty((3, -(-height // cell[1]), -(-width // cell[0])), np.float32)
     # A pixel is loaded as four lanes, so the sums of the columns have a spare element.
     columns = np.zeros(3 * width + 1, np.uint32)
     _average_cells(as_rows(image), cell, step, columns, np.empty(4, np.int32), colors)
@@ -33,17 +33,17 @@ def average_cells(image: Array, cell: int, step: int) -> Array:
 
 @kernel
 def _average_cells(
-    rgb: Array, cell: int, step: int, columns: Array, mean: Array, colors: Array
+    rgb: Array, cell: Any, step: int, columns: Array, mean: Array, colors: Array
 ) -> None:
-    height, width = len(rgb), rgb.shape[1] // 3
+    height, width, (across, down) = len(rgb), rgb.shape[1] // 3, cell
     for row in range(colors.shape[1]):
         lines = 0
-        for y in range(row * cell, lesser(row * cell + cell, height), step):
+        for y in range(row * down, lesser(row * down + down, height), step):
             line, kept, lines = rgb[y], np.uint32(lines > 0), lines + 1
             for at in range(len(line)):
                 columns[at] = np.uint32(columns[at] * kept) + line[at]
         for column in range(colors.shape[2]):
-            left, right = column * cell, lesser(column * cell + cell, width)
+            left, right = column * across, lesser(column * across + across, width)
             area, total = lines * (right - left), spread(0, np.uint32, 4)
             for x in range(left, right):
                 total += load(columns, 3 * x, 4)

@@ -23,9 +23,9 @@ _LAB_CURVE = LAB_CURVE.astype(np.int32)
 LAB_OFFSETS = np.array([-16, CHROMA_OFFSET, CHROMA_OFFSET], np.int32)
 
 
-def strips(height: int, width: int) -> Iterator[slice]:
+def strips(height: int, width: int, pixels: int = _STRIP_PIXELS) -> Iterator[slice]:
     """Cut an image into runs of rows that are small enough to work on at once."""
-    rows = max(1, _STRIP_PIXELS // width)
+    rows = max(1, pixels // width)
     return (slice(top, min(top + rows, height)) for top in range(0, height, rows))
 
 

@@ -12,10 +12,13 @@ FLOW_DAMPING, FLOW_LEAST_DAMPING = 0.2, 1e-3
 FADED = 1e-6  # A running mean under this becomes 0, before it decays to slow subnormal floats.
 
 
-def average_cells(image: Array, cell: int, step: int) -> Array:
-    """Return cells' (3, h, w) float32 mean colours, in whole levels, from every `step`th row."""
+def average_cells(image: Array, cell: tuple[int, int], step: int) -> Array:
+    """Return cells' (3, h, w) float32 mean colours, in whole levels, from every `step`th row.
+
+    `cell` is their width and height.
+    """
     rows = Image.fromarray(np.ascontiguousarray(image[::step]))
-    colors = np.asarray(rows.reduce((cell, cell // step)))
+    colors = np.asarray(rows.reduce((cell[0], cell[1] // step)))
     return np.moveaxis(colors, -1, 0).astype(np.float32, order="C")
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from gpu_saliency.backends.numpy.color import strips
 from gpu_saliency.core.hints import Point
 from gpu_saliency.core.instances import OUTLINE_LEVEL, Mask, Patch, bounding_box
 from gpu_saliency.methods.precise.network import GRID_STRIDE, Grid
@@ -18,7 +19,7 @@ _REACH = 2  # the radius of the bicubic filter, in cells
 # The guided filter's window is 5 pixels of the guide, whose grey levels are from 0 to 255.
 _GUIDE_WINDOW, _LEAST_VARIANCE = 5, 100.0
 _INVISIBLE = 1 / 512  # A value under this is 0 in an 8-bit map.
-_STRIP_PIXELS = 2**18
+_STRIP_PIXELS = 2**18  # A strip is enlarged and used while it is still in the CPU's cache.
 
 
 class EdgeFitter:
@@ -50,13 +51,14 @@ def paint(saliency: Grid, saliency_map: Grid, limits: Window | None = None) -> P
     x0, y0, x1, y1 = _window(saliency > 0, (width, height), limits or (0, 0, width, height))
     if x0 >= x1 or y0 >= y1:
         return Patch(np.zeros((0, 0), bool))
-    mask = np.empty((y1 - y0, x1 - x0), bool)
-    for top, bottom in _strips((x0, y0, x1, y1)):
-        values = _enlarged(saliency, (width, height), (x0, top, x1, bottom))
-        target = saliency_map[top:bottom, x0:x1]
+    window = saliency_map[y0:y1, x0:x1]
+    mask = np.empty(window.shape, bool)
+    for rows in strips(y1 - y0, x1 - x0, _STRIP_PIXELS):
+        values = _enlarged(saliency, (width, height), (x0, y0 + rows.start, x1, y0 + rows.stop))
+        target = window[rows]
         np.maximum(target, values, out=target)
         target.clip(0, 1, out=target)  # The bicubic filter overshoots.
-        mask[top - y0 : bottom - y0] = values >= OUTLINE_LEVEL
+        mask[rows] = values >= OUTLINE_LEVEL
     return Patch(mask, x0, y0)
 
 
@@ -106,7 +108,8 @@ def divide(mask: Mask, owners: Sequence[Grid]) -> list[Patch]:
     size, limits = (mask.shape[1], mask.shape[0]), bounding_box(mask)
     winners = np.zeros(mask.shape, np.uint8)
     windows = [_window(owner > 0, size, limits) for owner in owners]
-    for top, bottom in _strips(limits):
+    for rows in strips(size[1], size[0], _STRIP_PIXELS):
+        top, bottom = rows.start, rows.stop
         highest = np.full((bottom - top, size[0]), -np.inf, np.float32)
         for index, (owner, (x0, y0, x1, y1)) in enumerate(zip(owners, windows, strict=True)):
             y0, y1 = max(y0, top), min(y1, bottom)
@@ -136,13 +139,6 @@ def _window(cells: Mask, size: tuple[int, int], limits: Window) -> Window:
     x0, y0 = np.maximum(np.floor(pixels[:2]), limits[:2]).astype(int).tolist()
     x1, y1 = np.minimum(np.ceil(pixels[2:]), limits[2:]).astype(int).tolist()
     return x0, y0, x1, y1
-
-
-def _strips(window: Window) -> list[tuple[int, int]]:
-    """Cut a window into runs of rows that fit the CPU's cache."""
-    x0, y0, x1, y1 = window
-    rows = -(-_STRIP_PIXELS // (x1 - x0))
-    return [(top, min(top + rows, y1)) for top in range(y0, y1, rows)]
 
 
 def _enlarged(grid: Grid, size: tuple[int, int], window: Window) -> Grid:
